@@ -1,0 +1,1 @@
+"""Ray's HTTP API: jobs, logs, packages and load."""

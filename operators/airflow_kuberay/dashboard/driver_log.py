@@ -1,0 +1,92 @@
+"""Turns a driver's log into lines for the task log, and finds the job's result in it."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+
+from airflow_kuberay_runtime import MAX_RESULT_BYTES, RESULT_PREFIX
+
+_LONGEST_LINE = MAX_RESULT_BYTES + len(RESULT_PREFIX)
+_LINE_END = re.compile(rb"[\r\n]")
+# Beyond this a chunk becomes one record: each record costs the triggerer far more than its text.
+_MOST_RECORDS_PER_CHUNK = 50
+
+
+class Mask:
+    """Hides secret values that a job prints. Very short ones would only garble the text."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        forms = {form for secret in secrets for form in (secret, json.dumps(secret)[1:-1], *secret.splitlines())}
+        self._secrets = sorted((form.strip() for form in forms if len(form.strip()) >= 5), key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+
+class DriverLog:
+    """Ray always sends the log from its start, so this counts what it has had and what has been shown."""
+
+    def __init__(self, show: Callable[[str], None], mask: Mask, entrypoint: str, shown_bytes: int = 0) -> None:
+        self.shown_bytes = shown_bytes
+        self.result: str | None = None
+        self.result_too_large = False
+        self.tail: deque[str] = deque(maxlen=15)
+        self._show = show
+        self._mask = mask
+        self._had_bytes = 0
+        self._unfinished = b""
+        self._mid_line = False
+        # Ray echoes the command into the log, and an argument may hold a line that looks like a result.
+        self._echoes = [line for line in re.split(r"[\r\n]", entrypoint)[1:] if line.startswith(RESULT_PREFIX)]
+
+    async def read(self, chunks: AsyncGenerator[bytes]) -> None:
+        position = 0
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                position += len(chunk)
+                if position > self._had_bytes:
+                    self._feed(chunk[len(chunk) - (position - self._had_bytes) :])
+                # A chatty job must not keep the loop to itself.
+                await asyncio.sleep(0)
+
+    def finish(self) -> None:
+        """The log has ended, perhaps without a newline."""
+        if self._unfinished:
+            self._feed(b"\n")
+
+    def _feed(self, data: bytes) -> None:
+        position = self._had_bytes - len(self._unfinished)
+        self._had_bytes += len(data)
+        *lines, self._unfinished = _LINE_END.split(self._unfinished + data)
+        ends = [1] * len(lines)
+        if len(self._unfinished) > _LONGEST_LINE:
+            lines, ends, self._unfinished = [*lines, self._unfinished], [*ends, 0], b""
+        new = []
+        for raw, end in zip(lines, ends, strict=True):
+            position += len(raw) + end
+            line = raw.decode(errors="replace")
+            if line.startswith(RESULT_PREFIX) and not self._mid_line:
+                self._note_result(line, too_large=len(raw) > _LONGEST_LINE)
+            self._mid_line = not end
+            if line.strip():
+                line = self._mask(line).replace("\0", "")
+                self.tail.append(line[:300])
+                if position > self.shown_bytes:
+                    new.append(line)
+        self.shown_bytes = max(self.shown_bytes, position)
+        for record in new if len(new) <= _MOST_RECORDS_PER_CHUNK else ["\n".join(new)]:
+            self._show(record)
+
+    def _note_result(self, line: str, too_large: bool) -> None:
+        if line in self._echoes:
+            self._echoes.remove(line)
+        else:
+            self.result = None if too_large else line.removeprefix(RESULT_PREFIX)
+            self.result_too_large = too_large

@@ -1,0 +1,21 @@
+"""Errors, shaped by what the caller does next."""
+
+
+class KubeRayError(Exception):
+    """The task fails, and a retry may do better."""
+
+
+class PermanentError(KubeRayError):
+    """The task fails without retries: they would not help, or could run the job twice."""
+
+
+class SpecError(PermanentError, ValueError):
+    """A spec or an argument is invalid."""
+
+
+class Unreachable(KubeRayError):
+    """No answer for now. Waits carry on through it."""
+
+
+class Conflict(KubeRayError):
+    """A guarded write lost to another. Look again."""

@@ -1,0 +1,143 @@
+"""Makes a cluster and waits until it can take a job."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from airflow_kuberay.errors import KubeRayError, PermanentError, Unreachable
+from airflow_kuberay.lifecycle import health
+from airflow_kuberay.lifecycle.leases import Keeper
+from airflow_kuberay.lifecycle.waiting import Log, Pending, Waiter, meanwhile
+from airflow_kuberay.platforms.base import Platform
+from airflow_kuberay.platforms.states import ClusterState
+from airflow_kuberay.platforms.stored import Settings, Terms
+from airflow_kuberay.spec.cluster import Cluster
+from airflow_kuberay.spec.names import Owner
+
+_FOREIGN_STARTUP_S = 1800
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that it takes to make a run's cluster, or to make it again."""
+
+    spec: Cluster
+    owner: Owner
+    #: Asks Airflow for the values, and so blocks.
+    secrets: Callable[[], Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class AwaitRemoval:
+    """The cluster of that name must go before another can be made."""
+
+    cluster: str
+    uid: str
+
+
+@dataclass(frozen=True)
+class AwaitReady:
+    cluster: str
+    since: float
+    #: The attempt that waits, if it is not creation itself.
+    job: str | None = None
+
+
+async def provide(
+    platform: Platform, blueprint: Blueprint, log: Log, *, replace_other_spec: bool = False
+) -> AwaitRemoval | None:
+    """Finds the cluster that an earlier try made, or makes it."""
+    name, spec = blueprint.owner.name, blueprint.spec
+    cluster = await platform.cluster(name, fresh=True) if platform.provisions else None
+    if cluster:
+        lease = await platform.renew(name, lambda terms: Terms.of(spec).replace(holds=terms.holds))
+        if lease is None or cluster.deleting:
+            log.info("An earlier cluster named %s is still going.", name)
+        elif cluster.lost_head:
+            log.info("%s Replacing the whole cluster.", health.head_loss(cluster))
+        elif replace_other_spec and cluster.settings and cluster.settings.spec_hash != Settings.of(spec).spec_hash:
+            log.info("The cluster %s was made from another spec. Replacing it.", name)
+        else:
+            return None
+        return AwaitRemoval(name, cluster.uid)
+
+    notes = await platform.check(name, spec)
+    if platform.provisions:
+        secrets = await asyncio.to_thread(blueprint.secrets)
+        await platform.take_lease(name, Terms.of(spec), blueprint.owner, spec.image)
+        if (lease := await platform.renew(name, lambda terms: Terms.of(spec))) is None:
+            raise KubeRayError(f"The lease {name} expired as it was taken. Check Cluster.max_lifetime.")
+        await platform.create(lease, spec, blueprint.owner, secrets)
+        log.info("Created the cluster %s%s.", name, platform.namespace and f" in the namespace {platform.namespace}")
+    for note in notes:
+        log.info("%s", note)
+    return None
+
+
+async def lacking(platform: Platform, cluster: ClusterState) -> str | None:
+    """None if it can take a job now."""
+    if missing := health.shortfall(cluster):
+        return missing
+    try:
+        await (await platform.dashboard(cluster)).session_name()
+    except Unreachable as error:
+        return f"Ray's dashboard: {error}"
+    return None
+
+
+async def await_ready(waiter: Waiter, name: str, started: float | None) -> None:
+    platform, since = waiter.platform, started or time.time()
+    keeper = Keeper(platform, name, waiter.log)
+
+    async def look() -> Pending | None:
+        nonlocal since
+        cluster = await platform.cluster(name)
+        if cluster is None or _failure(cluster):
+            cluster = await platform.cluster(name, fresh=True)
+        if cluster is None or cluster.deleting:
+            raise KubeRayError(f"The cluster {name} went before it was ready. {keeper.why_gone()}")
+        failure = _failure(cluster)
+        missing = None if failure else await lacking(platform, cluster)
+        # Time in a queue does not count, and the head is made when that ends.
+        since = max(since, time.time() if cluster.queued else cluster.head.created if cluster.head else 0)
+        limit = cluster.settings.startup_timeout if cluster.settings else _FOREIGN_STARTUP_S
+        if missing and time.time() - since > limit:
+            failure = KubeRayError(f"Cluster.startup_timeout ({limit:g} s) passed while waiting for {missing}")
+        if failure:
+            await show_evidence(platform, cluster, waiter.log)
+            raise failure
+        return Pending(missing) if missing else None
+
+    await waiter.until(keeper.renew)
+    async with meanwhile(keeper.keep()):
+        await waiter.until(look, name)
+    waiter.log.info("The cluster %s is ready.", name)
+
+
+async def show_evidence(platform: Platform, cluster: ClusterState, log: Log) -> None:
+    try:
+        lines = await platform.evidence(cluster)
+    except KubeRayError as error:
+        lines = [f"(not available: {error})"]
+    if lines:
+        log.info("Evidence from %s:\n%s", cluster.name, "\n".join(lines))
+
+
+def missing_cluster(platform: Platform, name: str) -> PermanentError:
+    place = platform.namespace and f" in the namespace {platform.namespace!r}"
+    return PermanentError(
+        f"There is no Ray cluster named {name!r}{place}. Check the name and the namespace. If an earlier task made "
+        "it, it may have expired: see Cluster.orphan_timeout and Cluster.max_lifetime."
+    )
+
+
+def _failure(cluster: ClusterState) -> KubeRayError | None:
+    # Somebody else's head may well be replaced, and their workers' troubles are not ours to judge.
+    if cluster.deleting:
+        return KubeRayError(f"The cluster {cluster.name} is being deleted.")
+    if not cluster.settings:
+        return None
+    return health.hopeless(cluster) or (KubeRayError(health.head_loss(cluster)) if cluster.lost_head else None)

@@ -1,0 +1,59 @@
+"""What a cluster's state means to somebody who waits for it. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from airflow_kuberay.errors import KubeRayError, PermanentError
+from airflow_kuberay.platforms.states import ClusterState, Node
+
+
+def shortfall(cluster: ClusterState) -> str | None:
+    """What keeps it from taking a job, in words that follow "Waiting for"."""
+    if cluster.queued:
+        return "the cluster to be admitted: it is suspended"
+    if cluster.head is None or not cluster.head.ready:
+        return "the head" + _because(cluster, [cluster.head] if cluster.head else [])
+    for name, group in cluster.groups.items():
+        nodes = cluster.staying(name)
+        ready, needed = sum(node.ready for node in nodes), group.size.least * group.hosts_per_replica
+        if ready < needed:
+            return f"the workers of {name!r} ({ready} of {needed} are ready)" + _because(cluster, nodes)
+    return None
+
+
+def hopeless(cluster: ClusterState) -> KubeRayError | None:
+    """A trouble that waiting will not cure. One bad worker beside good ones is its node's fault, and is borne."""
+    working = {node.group for node in cluster.nodes if node.ready and node.present}
+    troubles = [(f"The cluster {cluster.name}", cluster.trouble)]
+    troubles += [(_title(node), node.trouble) for node in cluster.nodes if node.group not in working]
+    for subject, trouble in troubles:
+        if trouble and trouble.hopeless:
+            return (PermanentError if trouble.permanent else KubeRayError)(f"{subject} cannot start: {trouble.text}")
+    return None
+
+
+def head_loss(cluster: ClusterState) -> str:
+    trouble = cluster.head.trouble if cluster.head else None
+    return f"The head of {cluster.name} was lost: {trouble.text if trouble else 'it was deleted or evicted.'}"
+
+
+def news(before: ClusterState | None, after: ClusterState) -> Iterator[str]:
+    """What has happened to the workers between two looks."""
+    known = {node.name: node for node in before.workers} if before else {}
+    for node in after.workers:
+        old = known.pop(node.name, None)
+        if node.trouble and (old is None or old.trouble != node.trouble):
+            yield f"{_title(node)}: {node.trouble.text}"
+        if before and node.ready and node.present and not (old and old.ready):
+            yield f"{_title(node)} is ready."
+    yield from (f"{_title(node)} has gone." for node in known.values())
+
+
+def _title(node: Node) -> str:
+    return "The head" if node.group is None else f"The worker {node.name}"
+
+
+def _because(cluster: ClusterState, nodes: list[Node]) -> str:
+    trouble = cluster.trouble or next((node.trouble for node in nodes if node.trouble and not node.ready), None)
+    return f": {trouble.text}" if trouble else ""

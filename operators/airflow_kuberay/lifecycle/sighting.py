@@ -1,0 +1,71 @@
+"""One look at a job: Ray's word if there is one, else what can be known without it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from airflow_kuberay.dashboard.client import RayJob
+from airflow_kuberay.lifecycle import health
+from airflow_kuberay.platforms.base import Platform
+from airflow_kuberay.platforms.outcomes import outcome_of
+from airflow_kuberay.platforms.states import ClusterState
+from airflow_kuberay.platforms.stored import Attempt, Outcome
+
+
+@dataclass(frozen=True)
+class Sighting:
+    cluster: ClusterState | None = None
+    #: None if Ray does not have the job: not yet, or no longer.
+    ray_job: RayJob | None = None
+    #: None until it has ended. Without its result, unless that had been saved.
+    outcome: Outcome | None = None
+
+
+async def sight(platform: Platform, attempt: Attempt) -> Sighting:
+    if attempt.outcome or attempt.session is None:
+        return Sighting(outcome=attempt.outcome)
+    cluster = await platform.cluster(attempt.cluster)
+    if _loss(attempt, cluster):
+        cluster = await platform.cluster(attempt.cluster, fresh=True)
+    if cluster is None or _loss(attempt, cluster):
+        return await _without_ray(platform, attempt, cluster, _loss(attempt, cluster))
+
+    dashboard = await platform.dashboard(cluster)
+    if ray_job := await dashboard.job(attempt.name):
+        outcome = outcome_of(ray_job)
+        if outcome and not outcome.succeeded and attempt.stopping:
+            outcome = attempt.stopping
+        return Sighting(cluster, ray_job, outcome)
+    if await dashboard.session_name() != attempt.session:
+        replaced = Outcome(status="lost", message=f"The head of {cluster.name} was lost, and another took its place.")
+        return await _without_ray(platform, attempt, cluster, replaced)
+    if attempt.submitted_at:
+        message = (
+            f"The outcome is unknown: somebody deleted the job {attempt.name} from Ray. Clear the task to rerun it."
+        )
+        return await _without_ray(
+            platform, attempt, cluster, Outcome(status="unknown", message=message, retryable=False)
+        )
+    return Sighting(cluster)
+
+
+def _loss(attempt: Attempt, cluster: ClusterState | None) -> Outcome | None:
+    if cluster is None or cluster.deleting or cluster.uid != attempt.cluster_uid:
+        return Outcome(status="lost", message=f"The cluster {attempt.cluster} was removed while the job ran.")
+    # Somebody else's head may come back with its jobs, if it keeps them in Redis.
+    if cluster.settings and cluster.lost_head:
+        return Outcome(status="lost", message=health.head_loss(cluster))
+    return None
+
+
+async def _without_ray(
+    platform: Platform, attempt: Attempt, cluster: ClusterState | None, otherwise: Outcome | None
+) -> Sighting:
+    """The job may have ended before Ray went."""
+    job = await platform.job(attempt.name, fresh=True)
+    seen = Sighting(cluster, outcome=attempt.stopping or otherwise)
+    if job and job.attempt and job.attempt.outcome:
+        return replace(seen, outcome=job.attempt.outcome)
+    if job and job.reported and (job.reported.succeeded or not attempt.stopping):
+        return replace(seen, outcome=job.reported)
+    return seen

@@ -1,0 +1,217 @@
+"""The operators: create a cluster, submit a job, scale for it, delete the cluster."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from airflow.providers.common.compat.sdk import AirflowException, AirflowFailException
+
+from airflow_kuberay.errors import KubeRayError, SpecError
+from airflow_kuberay.lifecycle.attempts import ensure, find_attempts
+from airflow_kuberay.lifecycle.clusters import AwaitRemoval, lacking, provide
+from airflow_kuberay.lifecycle.teardown import abandon, begin_teardown
+from airflow_kuberay.lifecycle.waiting import Waiter
+from airflow_kuberay.platforms.base import Platform
+from airflow_kuberay.platforms.stored import Attempt
+from airflow_kuberay.records import ClusterRef, JobRef
+from airflow_kuberay.spec.cluster import Autoscaling, Cluster
+from airflow_kuberay.spec.job import Job
+from airflow_kuberay.spec.values import seconds
+from airflow_kuberay.tasks.base import RayTask, Run
+from airflow_kuberay.tasks.jobs import blueprint_for, caller_for, hold_for_retry, order_for, trigger_for
+from airflow_kuberay.tasks.preflight import check_jobs
+from airflow_kuberay.tasks.targets import ClusterTarget, JobTarget, require_spec, task_behind, this_task
+from airflow_kuberay.triggers import Event, RayAutoscaleTrigger, RayClusterTrigger
+
+
+class CreateRayClusterOperator(RayTask):
+    """Creates this run's cluster, and waits for its head and its minimum of workers. On failure it leaves nothing."""
+
+    template_fields: Sequence[str] = ("cluster", "conn_id", "namespace")
+
+    def __init__(self, *, cluster: Cluster, conn_id: str | None = None, deferrable: bool = True, **kwargs: Any) -> None:
+        if "namespace" in kwargs:
+            raise SpecError(f"namespace={kwargs['namespace']!r} belongs in the spec. Use Cluster(namespace=).")
+        self.cluster = require_spec("cluster", cluster, Cluster)
+        super().__init__(conn_id=conn_id, namespace=cluster.namespace, deferrable=deferrable, **kwargs)
+        self._depend_on_outputs_in(cluster)
+
+    def _advance(self, run: Run, event: Event | None) -> Any:
+        blueprint = blueprint_for(self.cluster, this_task(run.context))
+        name = blueprint.owner.name
+        if event is None:
+            submitters = [task for task in self.downstream_list if isinstance(task, SubmitRayJobOperator)]
+            check_jobs(run.context, submitters, self.log)
+
+        async def create(platform: Platform) -> AwaitRemoval | bool:
+            try:
+                removal = await provide(platform, blueprint, self.log, replace_other_spec=True)
+                cluster = None if removal else await platform.cluster(name, fresh=True)
+                return removal or (cluster is not None and not await lacking(platform, cluster))
+            except Exception:
+                await abandon(Waiter(platform, self.log), name)
+                raise
+
+        if not (event and event.until == "ready"):
+            if isinstance(ready := run.call(create), AwaitRemoval):
+                return trigger_for(run, ready)
+            if not ready:
+                return run.trigger(RayClusterTrigger, cluster=name, since=time.time(), creating=True)
+        return run.cluster_ref(name).model_dump()
+
+
+class SubmitRayJobOperator(RayTask):
+    """Uploads a job's code and submits it, once. It does not wait for the job: RayJobSensor does.
+
+    :param cluster: a CreateRayClusterOperator, its output, or the name of a RayCluster in `namespace`.
+        A ray_address connection needs none.
+    """
+
+    template_fields: Sequence[str] = ("job", "cluster", "conn_id", "namespace")
+
+    def __init__(
+        self,
+        *,
+        job: Job,
+        cluster: Any = None,
+        namespace: str | None = None,
+        conn_id: str | None = None,
+        deferrable: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        self.job = require_spec("job", job, Job)
+        creator = task_behind(cluster, CreateRayClusterOperator)
+        self._target = ClusterTarget.of(cluster, creator, optional=True)
+        self.cluster = creator.cluster if creator else cluster
+        # The sensor tells by this XCom that a job which has vanished was once submitted.
+        kwargs["do_xcom_push"] = True
+        super().__init__(conn_id=conn_id, namespace=namespace, deferrable=deferrable, **kwargs)
+        self._depend_on_outputs_in(job)
+        if creator:
+            self._join(creator)
+
+    def _given_ref(self) -> ClusterRef | None:
+        return self._target.ref(self.cluster)
+
+    def _advance(self, run: Run, event: Event | None) -> Any:
+        context, owner = run.context, this_task(run.context)
+        cluster = self._target.name(context, self.cluster, run.connection, owner)
+        creator = self._target.creator
+        blueprint = blueprint_for(self.cluster, creator.owner(context)) if creator else None
+        order, caller = order_for(context, self.job, owner, cluster, blueprint), caller_for(context, "submit", self.job)
+        attempt = run.call(lambda platform: ensure(platform, order, caller, self.log))
+        if not isinstance(attempt, Attempt):
+            return trigger_for(run, attempt)
+        if attempt.submitted_at is None:
+            reason = attempt.outcome or attempt.stopping
+            raise KubeRayError(
+                reason.message if reason else f"The head of {cluster} was lost as the job was submitted."
+            )
+        return JobRef(
+            **run.cluster_ref(cluster).model_dump(),
+            job=attempt.name,
+            key=attempt.key,
+            attempt=attempt.number,
+            run_started=caller.run_started,
+            after_clear=caller.was_cleared,
+        ).model_dump()
+
+    def _failed(self, run: Run, error: KubeRayError) -> None:
+        if creator := self._target.creator:
+            hold_for_retry(run, self, creator.owner(run.context).name, error)
+
+
+class AutoscaleRayClusterOperator(RayTask):
+    """Scales a job's cluster while the job runs. Its troubles are warnings: it never reddens a run.
+
+    :param job: a SubmitRayJobOperator, its output, or the name of a RayJob in `namespace`.
+    :param autoscaling: for somebody else's cluster. One of ours follows `Cluster(autoscaling=)`.
+    """
+
+    template_fields: Sequence[str] = ("job", "cluster", "autoscaling", "conn_id", "namespace")
+
+    def __init__(
+        self,
+        *,
+        job: Any,
+        autoscaling: Autoscaling | None = None,
+        namespace: str | None = None,
+        conn_id: str | None = None,
+        deferrable: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        submitter = task_behind(job, SubmitRayJobOperator)
+        self._target = JobTarget.of(job, submitter, submitter._target if submitter else None)
+        self.job = None if submitter else job
+        self.cluster = submitter.cluster if submitter and not submitter._target.creator else None
+        self.autoscaling = autoscaling and require_spec("autoscaling", autoscaling, Autoscaling)
+        if autoscaling and submitter and submitter._target.creator:
+            raise SpecError(f"autoscaling={autoscaling!r} belongs in this cluster's spec. Use Cluster(autoscaling=).")
+        super().__init__(conn_id=conn_id, namespace=namespace, deferrable=deferrable, **kwargs)
+        if submitter:
+            self._join(submitter)
+
+    def _given_ref(self) -> ClusterRef | None:
+        return self._target.ref(self.job, self.cluster)
+
+    def _drive(self, context: Mapping[str, Any], payload: dict[str, Any] | None) -> None:
+        try:
+            super()._drive(context, payload)
+        except (AirflowException, AirflowFailException):
+            self.log.warning("Autoscaling has ended early. The job goes on.")
+
+    def _advance(self, run: Run, event: Event | None) -> Any:
+        if event:
+            return None
+        if submitter := self._target.submitter:
+            owner = submitter.owner(run.context)
+            cluster = self._target.cluster.name(run.context, self.cluster, run.connection, owner)
+            if not (attempts := run.call(lambda platform: find_attempts(platform, cluster, owner.name))):
+                self.log.info("No job is running, so there is nothing to scale.")
+                return None
+            job = attempts[-1].name
+        else:
+            job = self._target.name(self.job)
+        idle_timeout = seconds(self.autoscaling.idle_timeout) if self.autoscaling else None
+        return run.trigger(RayAutoscaleTrigger, job=job, idle_timeout=idle_timeout)
+
+
+class DeleteRayClusterOperator(RayTask):
+    """Stops a cluster's jobs, deletes it, and waits until its pods have gone. A cluster that has gone is no error.
+
+    :param cluster: a CreateRayClusterOperator, its output, or the name of a RayCluster in `namespace`.
+    """
+
+    template_fields: Sequence[str] = ("cluster", "conn_id", "namespace")
+
+    def __init__(
+        self,
+        *,
+        cluster: Any,
+        namespace: str | None = None,
+        conn_id: str | None = None,
+        deferrable: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        creator = task_behind(cluster, CreateRayClusterOperator)
+        self._target = ClusterTarget.of(cluster, creator)
+        # Not the spec: a template in it that no longer renders must not keep a cluster alive.
+        self.cluster = None if creator else cluster
+        super().__init__(conn_id=conn_id, namespace=namespace, deferrable=deferrable, **kwargs)
+        if creator:
+            self._join(creator)
+
+    def _given_ref(self) -> ClusterRef | None:
+        return self._target.ref(self.cluster)
+
+    def _advance(self, run: Run, event: Event | None) -> Any:
+        if event:
+            return None
+        name = self._target.name(run.context, self.cluster, run.connection, None)
+        uid, lease_uid = run.call(lambda platform: begin_teardown(platform, name))
+        if uid is None and lease_uid is None:
+            self.log.info("There is no cluster %s, so there is nothing to delete.", name)
+            return None
+        return run.trigger(RayClusterTrigger, cluster=name, until="torn_down", uid=uid, lease_uid=lease_uid)

@@ -1,0 +1,1 @@
+"""Where clusters run: each platform provisions, resizes and removes them, and keeps the records."""

@@ -1,0 +1,1 @@
+"""Clusters and jobs as KubeRay's custom resources."""

@@ -1,0 +1,186 @@
+"""Requests to one Kubernetes API server: one HTTP pool, one budget, and errors in our own terms."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import ssl
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+import tenacity
+from aiolimiter import AsyncLimiter
+
+from airflow_kuberay.dashboard.routes import describe_failure, new_session
+from airflow_kuberay.errors import Unreachable
+from airflow_kuberay.platforms.kubernetes.refusals import Throttled, refusal
+
+Object = dict[str, Any]
+
+_REQUESTS_PER_SECOND = 50
+_CREDENTIALS_LAST_S = 300
+_RETRY_FOR_S = 20
+_WATCH_S = 30
+_backoff = tenacity.wait_random_exponential(multiplier=0.2, max=4)
+
+
+@dataclass(frozen=True)
+class Access:
+    """Where the API server is, and who we are to it."""
+
+    url: str
+    tls: ssl.SSLContext
+    headers: Mapping[str, str] = field(repr=False)
+    server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Kind:
+    api: str
+    plural: str
+
+    def path(self, namespace: str, name: str = "") -> str:
+        return f"{self.api}/namespaces/{namespace}/{self.plural}/{name}".rstrip("/")
+
+
+CLUSTERS = Kind("/apis/ray.io/v1", "rayclusters")
+RAY_JOBS = Kind("/apis/ray.io/v1", "rayjobs")
+LEASES = Kind("/apis/batch/v1", "jobs")
+PODS = Kind("/api/v1", "pods")
+SECRETS = Kind("/api/v1", "secrets")
+SERVICES = Kind("/api/v1", "services")
+
+
+class Api:
+    def __init__(self, load_access: Callable[[], Access]) -> None:
+        """`load_access` may block: it reads files and runs credential plugins."""
+        self.session = new_session()
+        self._load_access = load_access
+        self._access: Access | None = None
+        self._access_until = 0.0
+        self._loading = asyncio.Lock()
+        self._budget = AsyncLimiter(_REQUESTS_PER_SECOND * 2, 2)
+        self._clock_offset = 0.0
+
+    async def close(self) -> None:
+        await self.session.close()
+
+    def now(self) -> float:
+        """By the API server's clock, which is the one that ends leases."""
+        return time.time() + self._clock_offset
+
+    async def get(self, path: str) -> Object | None:
+        return await self._call("GET", path)
+
+    async def list(self, path: str, selector: str = "", **params: str) -> tuple[list[Object], str]:
+        """The objects, and the version from which to watch them. Pages keep each parse short."""
+        items: list[Object] = []
+        params |= {"labelSelector": selector, "limit": "200"}
+        while True:
+            page = await self._call("GET", path, params=params, must_exist=True)
+            assert page is not None
+            items += page.get("items") or ()
+            if not page["metadata"].get("continue"):
+                return items, page["metadata"].get("resourceVersion", "")
+            params["continue"] = page["metadata"]["continue"]
+
+    async def create(self, path: str, body: Object, *, dry_run: bool = False) -> Object | None:
+        """None if it exists, which it also does after a reply was lost."""
+        params = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
+        return await self._call("POST", path, params=params, body=body, must_exist=True)
+
+    async def patch(self, path: str, patch: Any) -> Object | None:
+        """A list is a JSON patch, a dict a merge patch."""
+        kind = "json" if isinstance(patch, list) else "merge"
+        return await self._call("PATCH", path, body=patch, content_type=f"application/{kind}-patch+json")
+
+    async def delete(self, path: str, **options: Any) -> None:
+        await self._call("DELETE", path, body=options)
+
+    async def watch(self, path: str, selector: str, version: str) -> AsyncGenerator[Object]:
+        """The server ends each watch on time, so a longer silence is a dead connection."""
+        params = {"labelSelector": selector, "resourceVersion": version, "timeoutSeconds": str(_WATCH_S)}
+        params |= {"watch": "true", "allowWatchBookmarks": "true"}
+        timeout = aiohttp.ClientTimeout(total=_WATCH_S + 10, sock_connect=10)
+        try:
+            async with self.send("GET", path, params=params, timeout=timeout, read_bufsize=2**20) as response:
+                if response.status != 200:
+                    raise refusal("watch", path, response.status, await response.read(), response.headers)
+                async for line in response.content:
+                    yield json.loads(line)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise Unreachable(f"The watch of {path} broke: {describe_failure(error)}") from None
+
+    @asynccontextmanager
+    async def send(
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        await self._budget.acquire()
+        access = await self._current_access()
+        async with self.session.request(
+            method,
+            access.url + path,
+            headers={**access.headers, **(headers or {})},
+            ssl=access.tls,
+            server_hostname=access.server_name,
+            proxy=access.proxy,
+            **options,
+        ) as response:
+            if response.status == 401 and access is self._access:
+                self._access_until = 0
+            yield response
+
+    async def _current_access(self) -> Access:
+        async with self._loading:
+            if self._access is None or time.monotonic() > self._access_until:
+                self._access = await asyncio.to_thread(self._load_access)
+                self._access_until = time.monotonic() + _CREDENTIALS_LAST_S
+            return self._access
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(Unreachable),
+        wait=lambda state: _pause_before_retry(state),
+        stop=tenacity.stop_after_delay(_RETRY_FOR_S),
+        reraise=True,
+    )
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: Any = None,
+        content_type: str = "application/json",
+        must_exist: bool = False,
+    ) -> Object | None:
+        options = {"params": params, "timeout": aiohttp.ClientTimeout(total=15)}
+        data = None if body is None else json.dumps(body)
+        try:
+            async with self.send(method, path, {"Content-Type": content_type}, data=data, **options) as response:
+                content = await response.read()
+            if response.status < 300:
+                self._set_clock(response.headers.get("Date"))
+                result: Object = json.loads(content)
+                return result
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise Unreachable(f"No answer from the Kubernetes API server: {describe_failure(error)}") from None
+        if (response.status == 404 and not must_exist) or (response.status == 409 and b'"AlreadyExists"' in content):
+            return None
+        raise refusal(method, path, response.status, content, response.headers)
+
+    def _set_clock(self, date: str | None) -> None:
+        with suppress(TypeError, ValueError):
+            offset = parsedate_to_datetime(str(date)).timestamp() + 0.5 - time.time()
+            # The header has whole seconds, so a smaller difference is noise.
+            self._clock_offset = offset if abs(offset) > 2 else 0
+
+
+def _pause_before_retry(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return _backoff(state) + (error.retry_after_s if isinstance(error, Throttled) else 0)

@@ -1,0 +1,254 @@
+"""The Kubernetes platform, for one namespace."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+import tenacity
+
+from airflow_kuberay.dashboard.client import Dashboard
+from airflow_kuberay.dashboard.routes import DirectRoute
+from airflow_kuberay.errors import Conflict, KubeRayError, SpecError, Unreachable
+from airflow_kuberay.platforms.base import Platform
+from airflow_kuberay.platforms.kubernetes import rayclusters
+from airflow_kuberay.platforms.kubernetes.api import (
+    CLUSTERS,
+    LEASES,
+    PODS,
+    RAY_JOBS,
+    SECRETS,
+    SERVICES,
+    Access,
+    Api,
+    Kind,
+    Object,
+)
+from airflow_kuberay.platforms.kubernetes.informer import Informer
+from airflow_kuberay.platforms.kubernetes.leases import lease_manifest, parse_lease, renewal
+from airflow_kuberay.platforms.kubernetes.objects import dig, guarded, metadata, record_of
+from airflow_kuberay.platforms.kubernetes.pods import CLUSTER_LABEL
+from airflow_kuberay.platforms.kubernetes.proxy import ProxyRoute
+from airflow_kuberay.platforms.kubernetes.rayjobs import KEY_LABEL, LEASE_LABEL, parse_job, rayjob_manifest
+from airflow_kuberay.platforms.kubernetes.refusals import Forbidden
+from airflow_kuberay.platforms.shared import Shared
+from airflow_kuberay.platforms.states import ClusterState, JobState, Lease, Node, Size
+from airflow_kuberay.platforms.stored import Attempt, Claims, Settings, Terms
+from airflow_kuberay.spec.cluster import Cluster
+from airflow_kuberay.spec.manifest import FIRST_RAY_WITH_TOKENS, cluster_manifest, ray_supports_tokens
+from airflow_kuberay.spec.merge import merge
+from airflow_kuberay.spec.names import Owner, secret_name
+
+_REMEMBERED_CLUSTERS = 1000
+
+_until_unopposed = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(Conflict),
+    wait=tenacity.wait_random_exponential(multiplier=0.05, max=2),
+    stop=tenacity.stop_after_delay(60),
+    reraise=True,
+)
+
+
+@dataclass(frozen=True)
+class _Entrance:
+    dashboard: Dashboard
+    token: str | None = field(repr=False)
+
+
+class KubernetesPlatform(Platform):
+    def __init__(self, api: Api, namespace: str, dashboard_url: str | None) -> None:
+        super().__init__(namespace)
+        self._api = api
+        self._dashboard_url = dashboard_url
+        self._entrances: dict[str, _Entrance] = {}
+
+        def informer(kind: Kind, selector: str, *key: str) -> Informer:
+            return Informer(api, self._path(kind), selector, lambda item: dig(item, "metadata", *key), self.announce)
+
+        self._informers = {
+            CLUSTERS: informer(CLUSTERS, "", "name"),
+            RAY_JOBS: informer(RAY_JOBS, "", "name"),
+            PODS: informer(PODS, f"{CLUSTER_LABEL},ray.io/node-type", "labels", CLUSTER_LABEL),
+        }
+
+    async def close(self) -> None:
+        await asyncio.gather(*(informer.close() for informer in self._informers.values()))
+
+    async def lease(self, name: str) -> Lease | None:
+        return parse_lease(await self._api.get(self._path(LEASES, name)))
+
+    @_until_unopposed
+    async def take_lease(self, name: str, terms: Terms, owner: Owner, image: str | None) -> Lease:
+        made = await self._api.create(self._path(LEASES), lease_manifest(name, terms, owner, image))
+        if lease := parse_lease(made) or await self.lease(name):
+            return lease
+        raise Conflict(f"The expired batch Job {name} has not gone yet. If it stays, delete it.")
+
+    @_until_unopposed
+    async def renew(self, name: str, change: Callable[[Terms], Terms] = lambda terms: terms) -> Lease | None:
+        job = await self._api.get(path := self._path(LEASES, name))
+        if job is None or (lease := parse_lease(job)) is None:
+            return None
+        return parse_lease(await self._api.patch(path, renewal(job, lease, change(lease.terms), self._api.now())))
+
+    async def drop_lease(self, lease: Lease) -> None:
+        # The default for a batch Job would orphan all that it owns.
+        await self._delete(LEASES, lease.name, lease.uid, "Background")
+
+    async def check(self, name: str, cluster: Cluster) -> list[str]:
+        manifest, has_tokens = await self._accepted_manifest(name, cluster)
+        if rayclusters.token_source(manifest):
+            return ["Ray's dashboard needs a token, which is this cluster's own."]
+        if not has_tokens:
+            reason = "the installed KubeRay cannot give it a token (that takes 1.5.1)"
+        elif not ray_supports_tokens(cluster):
+            reason = f"tokens take Ray {FIRST_RAY_WITH_TOKENS}"
+        else:
+            reason = "the spec says so"
+        return [
+            f"Ray's authentication is disabled, since {reason}. Any pod that can reach the head can run code on it."
+        ]
+
+    async def create(self, lease: Lease, cluster: Cluster, owner: Owner, secrets: Mapping[str, str]) -> None:
+        manifest, _ = await self._accepted_manifest(lease.name, cluster)
+        if secrets:
+            await self._store_secrets(lease, owner, secrets)
+        fields = metadata(lease.name, owner, lease, Settings.of(cluster), Claims())
+        await self._api.create(self._path(CLUSTERS), merge(manifest, {"metadata": fields}))
+
+    async def cluster(self, name: str, *, fresh: bool = False) -> ClusterState | None:
+        cluster = await self._read(CLUSTERS, name, fresh)
+        pods = None if fresh or cluster is None else self._informers[PODS].cached(name)
+        if pods is None:
+            pods, _ = await self._api.list(self._path(PODS), f"{CLUSTER_LABEL}={name},ray.io/node-type")
+        return rayclusters.parse_cluster(cluster, pods) if cluster else rayclusters.remains(name, pods)
+
+    async def resize(self, cluster: ClusterState, sizes: Mapping[str, Size], claims: Claims | None = None) -> None:
+        patch = rayclusters.resize_patch(cluster, sizes, claims)
+        if await self._api.patch(self._path(CLUSTERS, cluster.name), patch) is None:
+            raise Conflict(f"The cluster {cluster.name} has gone.")
+
+    async def evict(self, cluster: ClusterState, nodes: Sequence[Node]) -> None:
+        # Not 0: that would drop the pod from the API while it still holds its GPUs.
+        await asyncio.gather(*(self._api.delete(self._path(PODS, node.name), gracePeriodSeconds=1) for node in nodes))
+
+    async def delete(self, cluster: ClusterState) -> None:
+        await self._delete(CLUSTERS, cluster.name, cluster.uid, "Foreground")
+
+    async def dashboard(self, cluster: ClusterState) -> Dashboard:
+        return (await self._entrance(cluster)).dashboard
+
+    async def secrets(self, cluster: ClusterState) -> list[str]:
+        values = [(await self._entrance(cluster)).token]
+        if manifest := await self._read(CLUSTERS, cluster.name, fresh=False):
+            for name, key in set(rayclusters.secret_references(manifest)):
+                with suppress(Forbidden):
+                    values.append(await self._secret(name, key))
+        return [value for value in values if value]
+
+    async def attempts(self, lease: Lease, key: str | None = None) -> list[Attempt]:
+        selector = f"{LEASE_LABEL}={lease.uid}" + (f",{KEY_LABEL}={key}" if key else "")
+        rayjobs, _ = await self._api.list(self._path(RAY_JOBS), selector)
+        found = (attempt for rayjob in rayjobs if (attempt := record_of(rayjob, Attempt)))
+        return sorted(found, key=lambda attempt: attempt.number)
+
+    async def add_attempt(self, lease: Lease, attempt: Attempt, owner: Owner) -> None:
+        await self._api.create(self._path(RAY_JOBS), rayjob_manifest(lease, attempt, owner))
+
+    @_until_unopposed
+    async def amend_attempt(self, name: str, change: Callable[[Attempt], Attempt]) -> Attempt | None:
+        rayjob = await self._api.get(path := self._path(RAY_JOBS, name))
+        if rayjob is None or (attempt := record_of(rayjob, Attempt)) is None:
+            return None
+        changed = change(attempt)
+        return changed if changed == attempt or await self._api.patch(path, guarded(rayjob, changed)) else None
+
+    async def job(self, name: str, *, fresh: bool = False) -> JobState | None:
+        rayjob = await self._read(RAY_JOBS, name, fresh)
+        return parse_job(rayjob) if rayjob else None
+
+    def _path(self, kind: Kind, name: str = "") -> str:
+        return kind.path(self.namespace, name)
+
+    async def _read(self, kind: Kind, name: str, fresh: bool) -> Object | None:
+        cached = None if fresh else self._informers[kind].cached(name)
+        return cached[0] if cached else await self._api.get(self._path(kind, name))
+
+    async def _delete(self, kind: Kind, name: str, uid: str, propagation: str) -> None:
+        # A conflict means that the name belongs to a newer object by now.
+        with suppress(Conflict):
+            await self._api.delete(self._path(kind, name), preconditions={"uid": uid}, propagationPolicy=propagation)
+
+    async def _accepted_manifest(self, name: str, cluster: Cluster) -> tuple[Object, bool]:
+        """And whether KubeRay knows of tokens. A strict dry run tells, with no right to read the CRD."""
+        manifest = cluster_manifest(cluster, name)
+        try:
+            await self._api.create(self._path(CLUSTERS), manifest, dry_run=True)
+        except SpecError as error:
+            if 'unknown field "spec.authOptions"' not in str(error):
+                raise
+            manifest = cluster_manifest(cluster, name, kuberay_supports_tokens=False)
+            await self._api.create(self._path(CLUSTERS), manifest, dry_run=True)
+            return manifest, False
+        return manifest, True
+
+    async def _store_secrets(self, lease: Lease, owner: Owner, secrets: Mapping[str, str]) -> None:
+        name = secret_name(lease.name)
+        data = {key: base64.b64encode(value.encode()).decode() for key, value in secrets.items()}
+        manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata(name, owner, lease), "data": data}
+        # One that exists may have old values, or an expired lease that is about to take it away.
+        if await self._api.create(self._path(SECRETS), manifest) is None:
+            await self._api.delete(self._path(SECRETS, name))
+            await self._api.create(self._path(SECRETS), manifest)
+
+    async def _secret(self, name: str, key: str) -> str | None:
+        encoded = dig(await self._api.get(self._path(SECRETS, name)), "data", key)
+        return (encoded and base64.b64decode(encoded).decode(errors="replace")) or None
+
+    async def _entrance(self, state: ClusterState) -> _Entrance:
+        if state.uid in self._entrances:
+            return self._entrances[state.uid]
+        cluster = await self._api.get(self._path(CLUSTERS, state.name))
+        if cluster is None or cluster["metadata"]["uid"] != state.uid:
+            raise Unreachable(f"The cluster {state.name} has gone.")
+        source = rayclusters.token_source(cluster)
+        token = await self._secret(*source) if isinstance(source, tuple) else source
+        if source and not token:
+            raise Unreachable(f"The Secret {source[0]} with Ray's token does not exist yet.")
+        token = token and token.strip()
+        if len(self._entrances) >= _REMEMBERED_CLUSTERS:
+            del self._entrances[next(iter(self._entrances))]
+        self._entrances[state.uid] = _Entrance(self._route_to(cluster, token), token)
+        return self._entrances[state.uid]
+
+    def _route_to(self, cluster: Object, token: str | None) -> Dashboard:
+        service = rayclusters.head_service(cluster)
+        if not self._dashboard_url:
+            return Dashboard(ProxyRoute(self._api, self._path(SERVICES, service), token))
+        try:
+            url = self._dashboard_url.format(service=service.partition(":")[0], namespace=self.namespace)
+        except (KeyError, IndexError, ValueError):
+            raise KubeRayError(
+                f"The connection's ray_dashboard_url is {self._dashboard_url!r}. "
+                "Its only placeholders are {service} and {namespace}."
+            ) from None
+        return Dashboard(DirectRoute(self._api.session, url, token))
+
+
+_apis = Shared(Api.close)
+_platforms = Shared(KubernetesPlatform.close)
+
+
+@asynccontextmanager
+async def connect(
+    identity: Hashable, load_access: Callable[[], Access], namespace: str, dashboard_url: str | None = None
+) -> AsyncIterator[Platform]:
+    """Callers with one `identity` share a pool and a budget, and within a namespace the watches."""
+    async with (
+        _apis.use(identity, lambda: Api(load_access)) as api,
+        _platforms.use((api, namespace), lambda: KubernetesPlatform(api, namespace, dashboard_url)) as platform,
+    ):
+        yield platform

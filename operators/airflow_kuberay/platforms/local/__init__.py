@@ -1,0 +1,1 @@
+"""Clusters as real Ray processes on this machine, each under a supervisor that outlives the tasks."""

@@ -1,0 +1,145 @@
+"""Keeps one local cluster as its plan says, and removes it when told to or when its lease ends."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import signal
+import site
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from airflow_kuberay.platforms.local.processes import NodeProcess, adopt_orphans, free_port, kill_all
+from airflow_kuberay.platforms.local.store import (
+    Folder,
+    GroupPlan,
+    Launch,
+    LeaseFile,
+    PlanFile,
+    SecretsFile,
+    StatusFile,
+    read,
+    write,
+)
+
+_TICK_S = 0.1
+_PAUSE_AFTER_CRASH_S = 5
+
+
+class Supervisor:
+    def __init__(self, folder: Folder, scratch: Path, plan: PlanFile, values: SecretsFile) -> None:
+        self._folder = folder
+        self._scratch = scratch
+        self._secrets = values
+        self._gcs_port, self._dashboard_port = free_port(), free_port()
+        self._head = self._start_head(plan.head)
+        self._workers: list[NodeProcess] = []
+        self._reported: StatusFile | None = None
+
+    def step(self, plan: PlanFile) -> None:
+        for node in (self._head, *self._workers):
+            node.look()
+        for node in self._workers:
+            if node.status.name in plan.evicted:
+                node.kill()
+        self._workers = [node for node in self._workers if not _is_forgotten(node)]
+        for name, group in plan.groups.items():
+            self._size_group(name, group)
+        nodes = [node.status for node in (self._head, *self._workers)]
+        if (status := StatusFile(url=f"http://127.0.0.1:{self._dashboard_port}", nodes=nodes)) != self._reported:
+            write(self._folder.status, status)
+            self._reported = status
+
+    def _size_group(self, name: str, group: GroupPlan) -> None:
+        members = [node for node in self._workers if node.status.group == name]
+        staying = [node for node in members if not node.status.leaving and node.status.name not in group.remove]
+        for node in members:
+            if node not in staying[: group.replicas]:
+                node.drain()
+        if self._head.status.ready:
+            for _ in range(group.replicas - len(staying)):
+                self._workers.append(self._start(name, group.launch, {"address": f"127.0.0.1:{self._gcs_port}"}, {}))
+
+    def _start_head(self, launch: Launch) -> NodeProcess:
+        # Without this file in its home, Ray's dashboard probes the clouds' metadata addresses.
+        (self._scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+        env = {
+            "HOME": str(self._scratch),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", str(Path.home() / ".config")),
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+            "AUTOSCALER_METRIC_PORT": str(free_port()),
+            "DASHBOARD_METRIC_PORT": str(free_port()),
+        }
+        params = {
+            "head": "true",
+            "port": str(self._gcs_port),
+            "dashboard-host": "127.0.0.1",
+            "dashboard-port": str(self._dashboard_port),
+            "ray-client-server-port": str(free_port()),
+            "temp-dir": str(self._scratch),
+        }
+        return self._start(None, launch, params, env)
+
+    def _start(self, group: str | None, launch: Launch, params: dict[str, str], env: dict[str, str]) -> NodeProcess:
+        name = f"{group}-worker-{secrets.token_hex(3)}" if group else "head"
+        own_ports = {"dashboard-agent-listen-port": str(free_port()), "min-worker-port": "0", "max-worker-port": "0"}
+        variables = {
+            **os.environ,
+            **env,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": self._secrets.token,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # Despite its name, this is what keeps Ray on loopback on any system.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_CLOUD_INSTANCE_ID": name,
+            "RAY_NODE_TYPE_NAME": group or "headgroup",
+            **launch.env,
+            **{variable: self._secrets.values[key] for variable, key in launch.secret_env.items()},
+        }
+        options = launch.params | params | own_ports | {"node-ip-address": "127.0.0.1"}
+        return NodeProcess(name, group, options, variables, self._folder.log(name))
+
+
+def _is_forgotten(node: NodeProcess) -> bool:
+    """One that crashed at its start stays listed a while, to be seen and so that its successor does not hurry."""
+    status = node.status
+    return status.exit_code is not None and (status.leaving or time.time() - status.created > _PAUSE_AFTER_CRASH_S)
+
+
+def _wanted(folder: Folder) -> PlanFile | None:
+    lease, plan = read(folder.lease, LeaseFile), read(folder.plan, PlanFile)
+    return plan if lease and time.time() < lease.expires and plan and not plan.deleting else None
+
+
+def main(folder: Folder) -> None:
+    folder.hold_as_supervisor()
+    # The task that starts us waits for this parent, and so knows that the lock is held.
+    if os.fork():
+        os._exit(0)
+    adopt_orphans()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Not in the state folder: Ray puts sockets here, whose paths must be short.
+    scratch = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
+    try:
+        plan, values = _wanted(folder), read(folder.secrets, SecretsFile)
+        if plan and values:
+            supervisor = Supervisor(folder, scratch, plan, values)
+            while plan := _wanted(folder):
+                supervisor.step(plan)
+                time.sleep(_TICK_S)
+    finally:
+        while descendants := psutil.Process().children(recursive=True):
+            kill_all(descendants)
+        folder.remove(scratch)
+    with folder.locked():
+        lease = read(folder.lease, LeaseFile)
+        folder.remove(folder.cluster if lease and time.time() < lease.expires else folder.path)
+
+
+if __name__ == "__main__":
+    main(Folder(Path(sys.argv[1]), sys.argv[2]))

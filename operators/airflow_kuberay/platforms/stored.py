@@ -1,0 +1,117 @@
+"""The records that platforms keep beside a cluster. Later releases must be able to read them."""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+from pydantic import Field
+
+from airflow_kuberay.records import Part, Record
+from airflow_kuberay.spec.cluster import Cluster
+from airflow_kuberay.spec.names import digest
+from airflow_kuberay.spec.nodes import replica_range
+from airflow_kuberay.spec.values import seconds
+
+CREATION_CLAIM = "creation"
+
+
+class Terms(Record):
+    """How long a lease lasts."""
+
+    orphan_timeout: float
+    max_lifetime: float | None = None
+    #: Until when each running job may go on unwatched, in epoch seconds, by attempt.
+    holds: dict[str, float] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> Self:
+        lifetime = None if cluster.max_lifetime is None else seconds(cluster.max_lifetime)
+        return cls(orphan_timeout=seconds(cluster.orphan_timeout), max_lifetime=lifetime)
+
+    def expiry(self, started: float, now: float) -> float:
+        """When the lease ends if Airflow is not heard of again."""
+        wanted = max([now + self.orphan_timeout, *self.holds.values()])
+        return wanted if self.max_lifetime is None else min(wanted, started + self.max_lifetime)
+
+
+class Settings(Record):
+    """What tasks without the spec need to know of a cluster that we made."""
+
+    spec_hash: str
+    startup_timeout: float
+    idle_timeout: float
+    keep_workers: bool
+    keep_head_for: float
+    #: The least and the first number of workers in each group, to restore after a release.
+    sizes: dict[str, tuple[int, int]]
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> Self:
+        return cls(
+            spec_hash=digest(cluster.serialize()),
+            startup_timeout=seconds(cluster.startup_timeout),
+            idle_timeout=seconds(cluster.autoscaling.idle_timeout),
+            keep_workers=bool(cluster.keep_workers),
+            keep_head_for=seconds(cluster.keep_head_for),
+            sizes={group.name: replica_range(group)[:2] for group in cluster.workers},
+        )
+
+
+class Claims(Record):
+    """Who needs the workers: the attempt of each job, by the job's key."""
+
+    holders: dict[str, str] = Field(default_factory=lambda: {CREATION_CLAIM: ""})
+    released: bool = False
+
+
+class Outcome(Part):
+    status: Literal["succeeded", "failed", "stopped", "lost", "unknown"]
+    #: Cause and remedy, for a job that did not succeed.
+    message: str = ""
+    exit_code: int | None = None
+    #: JSON text, so that it passes through every store unchanged.
+    result: str | None = None
+    retryable: bool = True
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "succeeded"
+
+
+class Mark(Part):
+    """The try of a task that started or adopted an attempt."""
+
+    try_number: int
+    #: A clear raises this; a retry does not.
+    max_tries: int
+    spec_hash: str
+    run_started: str
+    was_cleared: bool
+
+
+class Attempt(Record):
+    """One submission of a job. Its name is also its id in Ray."""
+
+    name: str
+    key: str
+    number: int
+    lease: str
+    cluster: str
+    run_key: str
+    created: float
+    #: By the role of the task: "submit" or "sensor".
+    marks: dict[str, Mark]
+    timeout: float | None = None
+    stop_grace: float = 3
+    #: Then its log can still be read once the workers have gone.
+    driver_on_head: bool = True
+    #: Set just before the POST, which is only ever sent to this head.
+    cluster_uid: str | None = None
+    session: str | None = None
+    #: Set just after it.
+    submitted_at: float | None = None
+    #: Why we asked Ray to stop it. It becomes the outcome, unless the job ends by itself first.
+    stopping: Outcome | None = None
+    successor: str | None = None
+    shown_bytes: int = 0
+    outcome: Outcome | None = None

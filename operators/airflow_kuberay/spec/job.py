@@ -1,0 +1,101 @@
+"""The job that a run submits."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import Annotated, Any, ClassVar, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, model_validator
+
+from airflow_kuberay.spec import values
+from airflow_kuberay.spec.base import Spec, checked, is_template
+from airflow_kuberay.spec.secret import Secret
+from airflow_kuberay.spec.values import Duration, EnvName, Number, Size, Text, TimeLimit, Word
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location
+
+
+def _visible_text(value: Any) -> str:
+    if isinstance(value, Secret):
+        raise ValueError("cannot be a Secret, since Ray shows a job's settings in clear. Move it to Cluster(env=)")
+    return values.text(value)
+
+
+def _entrypoint(value: Any) -> str:
+    if isinstance(value, list | tuple) or not _visible_text(value).strip():
+        raise ValueError("must be a shell command such as 'python train.py'. A list of words goes in args=")
+    return values.text(value).strip()
+
+
+def _code_location(value: Any) -> str:
+    if isinstance(value, list | tuple) or not (location := values.text(value)):
+        raise ValueError("must be one path or URL")
+    if is_remote(location) and not urlsplit(location).path.endswith((".zip", ".whl", ".tar.gz", ".tgz")):
+        raise ValueError("must be an archive, such as 's3://bucket/code.zip', when it is remote")
+    return location
+
+
+def _requirements(value: Any) -> str | list[Any]:
+    if isinstance(value, list | tuple):
+        return [item if is_template(item) else values.text(item) for item in value]
+    if not (file := values.text(value)).endswith((".txt", ".in")):
+        raise ValueError(f"must be a list, as in pip=[{file!r}], or the path of a requirements .txt file")
+    return file
+
+
+def _runtime_option(value: Any) -> str:
+    own = {"env_vars": "env", **{name: name for name in ("working_dir", "py_modules", "excludes")}}
+    if value in own:
+        raise ValueError(f"has a field of its own. Use Job({own[value]}=)")
+    return values.text(value)
+
+
+_Visible = Annotated[str, checked(_visible_text)]
+_Location = Annotated[str | os.PathLike[str], checked(_code_location)]
+
+
+class Job(Spec):
+    """A command to run on a Ray cluster, with the code and packages that it needs."""
+
+    _positional: ClassVar[str] = "entrypoint"
+
+    entrypoint: Annotated[str, checked(_entrypoint)] = Field(kw_only=False)
+    args: list[Annotated[Any, checked(_visible_text)]] = Field(default_factory=list)
+    working_dir: _Location | None = None
+    excludes: list[Text] = Field(default_factory=list)
+    py_modules: list[_Location] = Field(default_factory=list)
+    pip: Annotated[list[str] | str | os.PathLike[str], checked(_requirements)] = Field(default_factory=list)
+    env: dict[EnvName, _Visible] = Field(default_factory=dict)
+    driver_cpus: Number = 0
+    driver_gpus: Number = 0
+    driver_memory: Size | None = None
+    driver_resources: dict[Word, Number] = Field(default_factory=dict)
+    timeout: TimeLimit | None = None
+    stop_grace: Duration = 3
+    runtime_env: dict[Annotated[str, checked(_runtime_option)], Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if (
+            self.pip
+            and isinstance(self.runtime_env, dict)
+            and (rival := {"pip", "uv", "conda"} & set(self.runtime_env))
+        ):
+            raise ValueError(f"pip and runtime_env[{min(rival)!r}] both install packages. Keep one")
+        if isinstance(self.driver_gpus, float) and self.driver_gpus > 1 and not self.driver_gpus.is_integer():
+            raise ValueError(f"driver_gpus={self.driver_gpus} must be whole when it is above 1")
+        return self
+
+
+def command_line(job: Job) -> str:
+    """The entrypoint is shell code; each argument stays one word, whatever it holds."""
+    return " ".join([job.entrypoint, *map(shlex.quote, job.args)])
+
+
+def asks_for_resources(job: Job) -> bool:
+    """Otherwise Ray runs the driver on the head."""
+    return bool(job.driver_cpus or job.driver_gpus or job.driver_memory or job.driver_resources)

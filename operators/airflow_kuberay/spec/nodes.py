@@ -1,0 +1,116 @@
+"""The head, the worker groups, and the pod settings that they share with the cluster."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from airflow_kuberay.spec import values
+from airflow_kuberay.spec.base import Spec, checked
+from airflow_kuberay.spec.secret import Secret
+from airflow_kuberay.spec.values import (
+    Amount,
+    Count,
+    Cpus,
+    DnsLabel,
+    EnvName,
+    LabelKey,
+    LabelValue,
+    MountPath,
+    Number,
+    ObjectName,
+    Overrides,
+    Size,
+    Text,
+    Toleration,
+    Word,
+)
+from airflow_kuberay.spec.volume import Volume
+
+
+def _resource_name(value: Any) -> str:
+    if field := {"cpu": "cpus", "memory": "memory", "nvidia.com/gpu": "gpus"}.get(value):
+        raise ValueError(f"has a field of its own. Use {field}=")
+    return values.label_key(value)
+
+
+def _volume(value: Any) -> Volume:
+    if not isinstance(value, Volume):
+        raise ValueError("must be a Volume, such as Volume.pvc('name')")
+    return value
+
+
+_EnvValue = Annotated[str | Secret, checked(lambda value: value if isinstance(value, Secret) else values.text(value))]
+_StartOption = Annotated[
+    str, checked(values.matching(r"[a-z][-a-z0-9]*", "an option of `ray start` without its dashes, such as 'num-cpus'"))
+]
+
+
+class PodSettings(Spec):
+    """On a Cluster these apply to every pod. A Head or Workers adds to them, and wins where both speak."""
+
+    image: Word | None = None
+    env: dict[EnvName, _EnvValue] = Field(default_factory=dict)
+    volumes: dict[MountPath, Annotated[Volume, checked(_volume)]] = Field(default_factory=dict)
+    shm: Size | None = None
+    service_account: ObjectName | None = None
+    image_pull_secrets: list[ObjectName] = Field(default_factory=list)
+    node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    tolerations: list[Toleration] = Field(default_factory=list)
+    priority_class: ObjectName | None = None
+    labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    annotations: dict[LabelKey, Text] = Field(default_factory=dict)
+    ray_start_params: dict[_StartOption, Annotated[str | int | bool, checked(values.text)]] = Field(
+        default_factory=dict
+    )
+    pod_overrides: Overrides = Field(default_factory=dict)
+
+
+class Node(PodSettings):
+    cpus: Cpus = 1
+    memory: Size = "4Gi"
+    gpus: Count = 0
+    resources: dict[Annotated[str, checked(_resource_name)], Amount] = Field(default_factory=dict)
+    ray_resources: dict[Word, Number] = Field(default_factory=dict)
+
+
+class Head(Node):
+    """The pod that runs Ray's control plane and, unless a job asks for resources, its driver."""
+
+
+class Workers(Node):
+    """A group of like workers: `replicas` of them, or as many as the work needs up to `max_replicas`."""
+
+    _positional: ClassVar[str] = "name"
+
+    name: DnsLabel = Field(default="workers", kw_only=False)
+    replicas: Count | None = None
+    min_replicas: Count | None = None
+    max_replicas: Count | None = None
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.name == "headgroup":
+            raise ValueError("the name 'headgroup' is KubeRay's for the head. Choose another")
+        if self.min_replicas is not None and self.max_replicas is None:
+            raise ValueError(f"min_replicas={self.min_replicas!r} needs max_replicas. For a fixed size use replicas=")
+        known = [
+            (field, value)
+            for field in ("min_replicas", "replicas", "max_replicas")
+            if isinstance(value := getattr(self, field), int)
+        ]
+        for (low_field, low), (high_field, high) in pairwise(known):
+            if low > high:
+                raise ValueError(f"{low_field}={low} is above {high_field}={high}. Lower the one or raise the other")
+        return self
+
+
+def replica_range(workers: Workers) -> tuple[int, int, int]:
+    """The least, the first and the greatest number of workers in a rendered group."""
+    if workers.max_replicas is None:
+        fixed = 1 if workers.replicas is None else int(workers.replicas)
+        return fixed, fixed, fixed
+    least = int(workers.min_replicas or 0)
+    return least, least if workers.replicas is None else int(workers.replicas), int(workers.max_replicas)

@@ -1,0 +1,152 @@
+"""The base of the operators and the sensor: a task acts, then waits, until it has its answer."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from airflow.providers.common.compat.sdk import (
+    AirflowException,
+    AirflowFailException,
+    BaseOperator,
+    Connection,
+    XComArg,
+)
+
+from airflow_kuberay.errors import KubeRayError, PermanentError, SpecError
+from airflow_kuberay.hooks.connections import default_conn_id, get_connection, namespace_for, open_platform
+from airflow_kuberay.lifecycle.waiting import Deadline
+from airflow_kuberay.platforms.base import Platform
+from airflow_kuberay.records import ClusterRef
+from airflow_kuberay.spec.base import is_template, templates_in
+from airflow_kuberay.spec.values import dns_label
+from airflow_kuberay.tasks.blocking import run_blocking
+from airflow_kuberay.tasks.rendering import render_value
+from airflow_kuberay.triggers import Event, RayTrigger
+
+T = TypeVar("T")
+Trigger = TypeVar("Trigger", bound=RayTrigger)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One stretch of a task on a worker: from its start or a trigger's event, to its end or the next deferral."""
+
+    context: Mapping[str, Any]
+    connection: Connection
+    namespace: str
+    deadline: Deadline | None
+
+    def call(self, step: Callable[[Platform], Awaitable[T]]) -> T:
+        async def on_platform() -> T:
+            async with open_platform(self.connection, self.namespace) as platform:
+                return await step(platform)
+
+        return run_blocking(on_platform())
+
+    def trigger(self, kind: type[Trigger], **arguments: Any) -> Trigger:
+        deadline = self.deadline.model_dump() if self.deadline else None
+        return kind(conn_id=self.connection.conn_id, namespace=self.namespace, deadline=deadline, **arguments)
+
+    def cluster_ref(self, name: str) -> ClusterRef:
+        return ClusterRef(conn_id=self.connection.conn_id, namespace=self.namespace, cluster=name)
+
+
+class RayTask(BaseOperator):
+    ui_color = "#d6ecfb"
+
+    def __init__(
+        self, *, conn_id: str | None = None, namespace: str | None = None, deferrable: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.namespace = namespace if is_template(namespace) else _checked_namespace(namespace)
+        self.deferrable = deferrable
+
+    def render_template(self, content: Any, context: Any, jinja_env: Any = None, seen_oids: Any = None) -> Any:
+        if seen_oids and id(content) in seen_oids and isinstance(content, str | dict):
+            return content
+        with self._failing_as_airflow_expects():
+            return render_value(content, context)
+
+    def execute(self, context: Any) -> Any:
+        return self._drive(context, None)
+
+    def execute_complete(self, context: Any, event: dict[str, Any]) -> Any:
+        """Deferred tasks are resumed by this name, also after an upgrade."""
+        return self._drive(context, event)
+
+    def _advance(self, run: Run, event: Event | None) -> Any:
+        """Does what can be done now. Returns a trigger to wait on, or the task's result."""
+        raise NotImplementedError
+
+    def _given_ref(self) -> ClusterRef | None:
+        """Another task's output, if that is what this one was given: it says where to look."""
+        return None
+
+    def _failed(self, run: Run, error: KubeRayError) -> None:
+        """The last word before the task fails."""
+
+    def _deadline(self, context: Mapping[str, Any]) -> Deadline | None:
+        if self.execution_timeout is None:
+            return None
+        limit = self.execution_timeout.total_seconds()
+        return Deadline(at=time.time() + limit, message=f"execution_timeout ({limit:g} s) passed.", retryable=True)
+
+    def _wait_here(self, run: Run, trigger: RayTrigger) -> Event:
+        return run_blocking(trigger.wait(self.log, run.connection))
+
+    def _join(self, task: RayTask) -> None:
+        """Works where that task works, after it."""
+        self.conn_id, self.namespace = task.conn_id, task.namespace
+        if task.has_dag() and self.has_dag() and task.task_id not in self.upstream_task_ids:
+            self.set_upstream(task)
+
+    def _depend_on_outputs_in(self, spec: object) -> None:
+        """Airflow looks for them in lists and dicts, but not in our specs."""
+        if self.has_dag():
+            XComArg.apply_upstream_relationship(self, list(templates_in(spec)))
+
+    def _drive(self, context: Mapping[str, Any], payload: dict[str, Any] | None) -> Any:
+        with self._failing_as_airflow_expects():
+            event = None if payload is None else Event.model_validate(payload)
+            run = self._start(context, event)
+            try:
+                while True:
+                    if event and event.failure:
+                        raise event.failure.error
+                    if not isinstance(result := self._advance(run, event), RayTrigger):
+                        return result
+                    if self.deferrable:
+                        self.defer(trigger=result, method_name="execute_complete")
+                    event = self._wait_here(run, result)
+            except KubeRayError as error:
+                self._failed(run, error)
+                raise
+
+    def _start(self, context: Mapping[str, Any], event: Event | None) -> Run:
+        deadline = event.deadline if event else self._deadline(context)
+        ref = self._given_ref()
+        connection = get_connection(ref.conn_id if ref else self.conn_id or default_conn_id())
+        namespace = namespace_for(connection, ref.namespace if ref else _checked_namespace(self.namespace))
+        return Run(context, connection, namespace, deadline)
+
+    @contextmanager
+    def _failing_as_airflow_expects(self) -> Iterator[None]:
+        try:
+            yield
+        except KubeRayError as error:
+            self.log.error("%s", error)
+            raise (AirflowFailException if isinstance(error, PermanentError) else AirflowException)(
+                str(error)
+            ) from None
+
+
+def _checked_namespace(namespace: object) -> str | None:
+    try:
+        return None if namespace is None else dns_label(namespace)
+    except ValueError as error:
+        raise SpecError(f"namespace={namespace!r} {error}.") from None

@@ -1,0 +1,33 @@
+"""Checks a cluster's jobs before the cluster is made, so that a mistake in one costs no GPU time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow_kuberay.dashboard.submission import prepare
+from airflow_kuberay.errors import SpecError
+from airflow_kuberay.lifecycle.waiting import Log
+from airflow_kuberay.spec.job import Job
+from airflow_kuberay.tasks.jobs import dag_folder
+from airflow_kuberay.tasks.rendering import foreseeable_part, render_value
+
+_FILE_FIELDS = {"working_dir", "excludes", "py_modules", "pip"}
+
+
+def check_jobs(context: Mapping[str, Any], submitters: list[Any], log: Log) -> None:
+    creator = context["task"]
+    done_by_now = {creator.task_id, *creator.get_flat_relative_ids(upstream=True)}
+    for submitter in submitters:
+        if not isinstance(submitter.job, Job) or submitter.params.dump() != creator.params.dump():
+            continue
+        fields = foreseeable_part(submitter.job, context)
+        try:
+            job = render_value(Job(**{"entrypoint": "true", **fields}), context)
+            if submitter.job.model_fields_set & _FILE_FIELDS <= fields.keys():
+                prepare(job, dag_folder(context))
+        except SpecError as error:
+            if submitter.upstream_task_ids <= done_by_now:
+                raise SpecError(f"The job of {submitter.task_id} cannot run, so no cluster was made. {error}") from None
+            # A task in between may yet write its files, or a branch may skip it.
+            log.warning("As things stand, the job of %s cannot run. %s", submitter.task_id, error)

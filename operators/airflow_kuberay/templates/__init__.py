@@ -1,0 +1,1 @@
+"""Task groups and DAG factories that wire the tasks together."""

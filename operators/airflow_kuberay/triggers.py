@@ -1,0 +1,162 @@
+"""The waits. Their arguments are plain JSON, and all else is read from the platform, so any triggerer can take over."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import AsyncIterator
+from typing import Any, ClassVar, Literal
+
+from airflow.providers.common.compat.sdk import Connection
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from airflow_kuberay.errors import KubeRayError, PermanentError
+from airflow_kuberay.hooks.connections import aget_connection, open_platform
+from airflow_kuberay.lifecycle.attempts import SUPERSEDED
+from airflow_kuberay.lifecycle.clusters import await_ready
+from airflow_kuberay.lifecycle.endings import stop
+from airflow_kuberay.lifecycle.scaling_along import scale_along
+from airflow_kuberay.lifecycle.teardown import abandon, remove, tear_down
+from airflow_kuberay.lifecycle.waiting import Deadline, Log, Waiter
+from airflow_kuberay.lifecycle.watching import watch
+from airflow_kuberay.platforms.stored import Outcome
+from airflow_kuberay.records import FORMAT_VERSION, Part, Record, check_version
+
+
+class Failure(Part):
+    message: str
+    retryable: bool
+
+    @property
+    def error(self) -> KubeRayError:
+        return (KubeRayError if self.retryable else PermanentError)(self.message)
+
+
+class Event(Record):
+    """It carries all that the task needs, since `dag.test()` passes nothing else on."""
+
+    until: str
+    deadline: Deadline | None = None
+    failure: Failure | None = None
+    outcome: Outcome | None = None
+
+
+class RayTrigger(BaseTrigger):
+    _own_arguments: ClassVar[tuple[str, ...]]
+    until: str
+
+    def __init__(
+        self, *, conn_id: str, namespace: str, deadline: dict[str, Any] | None = None, version: int = FORMAT_VERSION
+    ) -> None:
+        super().__init__()
+        self.conn_id = conn_id
+        self.namespace = namespace
+        self.deadline = deadline
+        self.version = version
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        names = ("version", "conn_id", "namespace", "deadline", *self._own_arguments)
+        return f"{type(self).__module__}.{type(self).__name__}", {name: getattr(self, name) for name in names}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        yield TriggerEvent((await self.wait(self.log)).model_dump(mode="json"))
+
+    async def wait(self, log: Log, connection: Connection | None = None, *, once: bool = False) -> Event:
+        """A task that does not defer calls this itself."""
+        event = Event(until=self.until, deadline=Deadline.model_validate(self.deadline) if self.deadline else None)
+        try:
+            check_version(self.version)
+            async with open_platform(connection or await aget_connection(self.conn_id), self.namespace) as platform:
+                return event.replace(outcome=await self._wait(Waiter(platform, log, event.deadline, once)))
+        except KubeRayError as error:
+            return event.replace(failure=Failure(message=str(error), retryable=not isinstance(error, PermanentError)))
+
+    @abstractmethod
+    async def _wait(self, waiter: Waiter) -> Outcome | None: ...
+
+
+class RayClusterTrigger(RayTrigger):
+    """Waits until a cluster is `ready`, has been `removed` to be made again, or has been `torn_down` for good.
+
+    If it does not get ready, the attempt `job` that waits for it is ended; or, if `creating`, the cluster is removed.
+    """
+
+    _own_arguments = ("cluster", "until", "since", "job", "creating", "uid", "lease_uid")
+
+    def __init__(
+        self,
+        *,
+        cluster: str,
+        until: Literal["ready", "removed", "torn_down"] = "ready",
+        since: float | None = None,
+        job: str | None = None,
+        creating: bool = False,
+        uid: str | None = None,
+        lease_uid: str | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        self.cluster = cluster
+        self.until = until
+        self.since = since
+        self.job = job
+        self.creating = creating
+        self.uid = uid
+        self.lease_uid = lease_uid
+
+    async def _wait(self, waiter: Waiter) -> None:
+        if self.until == "torn_down":
+            await tear_down(waiter.unhurried(), self.cluster, self.uid, self.lease_uid)
+        elif self.until == "removed":
+            await remove(waiter, self.cluster, str(self.uid))
+        else:
+            await self._await_ready(waiter)
+
+    async def _await_ready(self, waiter: Waiter) -> None:
+        try:
+            await await_ready(waiter, self.cluster, self.since)
+        except KubeRayError as error:
+            waiter.log.warning("%s", error)
+            if self.creating:
+                await abandon(waiter, self.cluster)
+            elif self.job:
+                why = Outcome(status="failed", message=str(error), retryable=not isinstance(error, PermanentError))
+                await stop(waiter.unhurried(), self.job, why)
+            raise
+
+
+class RayJobTrigger(RayTrigger):
+    """Follows a job until it has `ended`, or has it `stopped` to make way for its next attempt.
+
+    Only if it `owns` the job does it enforce timeouts on it, scale for it and release its workers.
+    """
+
+    _own_arguments = ("job", "until", "owns")
+
+    def __init__(
+        self, *, job: str, until: Literal["ended", "stopped"] = "ended", owns: bool = False, **common: Any
+    ) -> None:
+        super().__init__(**common)
+        self.job = job
+        self.until = until
+        self.owns = owns
+
+    async def _wait(self, waiter: Waiter) -> Outcome | None:
+        if self.until == "ended":
+            return await watch(waiter, self.job, owns=self.owns)
+        await stop(waiter, self.job, SUPERSEDED)
+        return None
+
+
+class RayAutoscaleTrigger(RayTrigger):
+    """Scales a job's cluster until the job has ended."""
+
+    _own_arguments = ("job", "idle_timeout")
+    until = "scaled"
+
+    def __init__(self, *, job: str, idle_timeout: float | None = None, **common: Any) -> None:
+        super().__init__(**common)
+        self.job = job
+        self.idle_timeout = idle_timeout
+
+    async def _wait(self, waiter: Waiter) -> None:
+        await scale_along(waiter, self.job, self.idle_timeout)

@@ -1,0 +1,107 @@
+"""Installs the sandbox's programs into a cache folder, once."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+KUBERNETES = "1.34.3"
+KUBERAY = os.environ.get("KUBERAY_TEST_OPERATOR_VERSION", "v1.8.0")
+RAY = os.environ.get("KUBERAY_TEST_RAY_VERSION", "2.61.0")
+RAY_IMAGE = f"rayproject/ray:{RAY}"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "airflow-kuberay-sandbox"
+
+SYSTEM_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
+DEBIAN_PACKAGES = {
+    "containerd": "containerd",
+    "runc": "runc",
+    "/usr/lib/cni/bridge": "containernetworking-plugins",
+    "ip": "iproute2",
+    "iptables": "iptables",
+    "/bin/busybox": "busybox-static",
+    "socat": "socat",
+    "openssl": "openssl",
+}
+
+
+@dataclass(frozen=True)
+class Tools:
+    kubernetes_bin: Path
+    operator: Path
+    crds: Path
+    ray_venv: Path
+
+
+def obstacle():
+    """Why the sandbox cannot run on this machine, or None."""
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        return "it needs Linux on x86-64"
+    if os.geteuid() != 0:
+        return "it needs root"
+    if not Path("/sys/fs/cgroup/memory").is_dir():
+        return "it needs cgroup v1"
+    for program in ("apt-get", "micromamba"):
+        if not shutil.which(program):
+            return f"it installs its programs with {program}, which is missing"
+    if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
+        return "it needs to create namespaces, which is not permitted here"
+    return None
+
+
+def install():
+    _install_debian_packages()
+    kubernetes = _conda(
+        f"kubernetes-{KUBERNETES}",
+        *(f"kubernetes-{part}={KUBERNETES}" for part in ("server", "node", "client")),
+        "etcd",
+        "coredns",
+    )
+    kuberay = _once(f"kuberay-{KUBERAY}", _build_operator)
+    ray_venv = _once(f"ray-{RAY}-py{sys.version_info.minor}", _make_ray_venv)
+    return Tools(kubernetes / "bin", kuberay / "ray-operator", kuberay / "crds", ray_venv)
+
+
+def _run(*command, **env):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | env, cwd="/").stdout
+
+
+def _once(name, build):
+    folder = CACHE / name
+    if not (folder / ".complete").exists():
+        print(f"Installing {name} into {CACHE}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        build(folder)
+        (folder / ".complete").touch()
+    return folder
+
+
+def _install_debian_packages():
+    missing = [package for program, package in DEBIAN_PACKAGES.items() if not shutil.which(program, path=SYSTEM_PATH)]
+    if missing:
+        _run("apt-get", "update")
+        _run("apt-get", "install", "-y", "--no-install-recommends", *missing, DEBIAN_FRONTEND="noninteractive")
+
+
+def _conda(name, *packages):
+    return _once(name, lambda folder: _run("micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", *packages))
+
+
+def _build_operator(folder):
+    go = shutil.which("go") or _conda("go", "go-nocgo") / "bin/go"
+    module = f"github.com/ray-project/kuberay/ray-operator@{KUBERAY}"
+    _run(go, "install", module, GOBIN=str(folder))
+    source = Path(json.loads(_run(go, "mod", "download", "-json", module))["Dir"])
+    shutil.copytree(source / "config/crd/bases", folder / "crds")
+
+
+def _make_ray_venv(folder):
+    """What the pods' image holds: Ray, and nothing of ours or of Airflow's."""
+    _run(sys.executable, "-m", "venv", folder)
+    # Pods see the folder read-only, and start twice as slowly without bytecode.
+    uv_install = (sys.executable, "-m", "uv", "pip", "install", "--quiet", "--compile-bytecode", "--link-mode=copy")
+    _run(*uv_install, "--python", folder / "bin/python", f"ray[default,data]=={RAY}")
