@@ -47,7 +47,7 @@ class RayTrigger(BaseTrigger):
     def __init__(
         self, *, conn_id: str, namespace: str, deadline: dict[str, Any] | None = None, version: int = FORMAT_VERSION
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.conn_id = conn_id
         self.namespace = namespace
         self.deadline = deadline

@@ -37,7 +37,10 @@ def _write(path, tag, command, search_path):
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Cmd": command, "Env": [f"PATH={search_path}", "RAY_USAGE_STATS_ENABLED=0"]},
+        "config": {
+            "Cmd": command,
+            "Env": [f"PATH={search_path}", "RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL="],
+        },
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
     manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]

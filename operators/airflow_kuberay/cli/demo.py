@@ -29,7 +29,9 @@ class Narrator:
 
     def say(self, who: str, text: str, style: str = "") -> None:
         clock = f"{time.monotonic() - self._started:4.0f} s  "
-        self._console.print(Text.assemble((clock, "dim"), (f"{who:15}", _COLOURS.get(who, "cyan")), (text, style)))
+        self._console.print(
+            Text.assemble((clock, "dim"), (f"{who:15}", _COLOURS.get(who, "cyan")), Text.from_ansi(text, style=style))
+        )
 
     def info(self, message: str, /, *args: Any) -> None:
         self.say("", message % args)

@@ -26,6 +26,8 @@ _PINNED_ENV = {
     "RAY_enable_infeasible_task_early_exit": "false",
     # Hides the GPUs from tasks that asked for none.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
+    # Or the driver's log calls it an error that no node fits, while we are adding one.
+    "RAY_SCHEDULER_EVENTS": "0",
 }
 _PINNED_HEAD_ENV = {
     # A draining head looks healthy for 30 s.

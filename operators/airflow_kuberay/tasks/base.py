@@ -102,12 +102,12 @@ class RayTask(BaseOperator):
     def _join(self, task: RayTask) -> None:
         """Works where that task works, after it."""
         self.conn_id, self.namespace = task.conn_id, task.namespace
-        if task.has_dag() and self.has_dag() and task.task_id not in self.upstream_task_ids:
+        if task.get_dag() and self.get_dag() and task.task_id not in self.upstream_task_ids:
             self.set_upstream(task)
 
     def _depend_on_outputs_in(self, spec: object) -> None:
         """Airflow looks for them in lists and dicts, but not in our specs."""
-        if self.has_dag():
+        if self.get_dag():
             XComArg.apply_upstream_relationship(self, list(templates_in(spec)))
 
     def _drive(self, context: Mapping[str, Any], payload: dict[str, Any] | None) -> Any:

@@ -22,7 +22,7 @@ from airflow_kuberay.errors import Conflict, PermanentError, SpecError, Unreacha
 from airflow_kuberay.platforms.base import Platform
 from airflow_kuberay.platforms.local import store
 from airflow_kuberay.platforms.local.plan import plan_for
-from airflow_kuberay.platforms.local.processes import inherited_env
+from airflow_kuberay.platforms.local.processes import ONLY_LOOPBACK, inherited_env
 from airflow_kuberay.platforms.local.store import Folder, LeaseFile, NodeStatus, PlanFile, SecretsFile, StatusFile
 from airflow_kuberay.platforms.shapes import shape_of
 from airflow_kuberay.platforms.shared import Shared
@@ -148,7 +148,7 @@ class LocalPlatform(Platform):
             },
             nodes=[_node(node) for node in status.nodes] if status else [],
             # The nodes die with their supervisor.
-            provisioned=not supervised,
+            provisioned=not supervised or any(node.ready for node in (status.nodes if status else ())),
             deleting=ending,
         )
 
@@ -216,7 +216,7 @@ class LocalPlatform(Platform):
 
     def job_env(self) -> dict[str, str]:
         # The head has a home of its own.
-        return {"HOME": str(Path.home())}
+        return {"HOME": str(Path.home()), **ONLY_LOOPBACK}
 
     def _folder(self, name: str) -> Folder:
         return Folder(self._root, name)

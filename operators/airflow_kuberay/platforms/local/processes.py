@@ -18,6 +18,9 @@ import psutil
 
 from airflow_kuberay.platforms.local.store import NodeStatus
 
+# Despite its name, this is what keeps Ray on loopback on any system.
+ONLY_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 # As long as Kubernetes gives a pod.

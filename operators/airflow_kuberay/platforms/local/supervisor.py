@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from airflow_kuberay.platforms.local.processes import NodeProcess, adopt_orphans, free_port, kill_all
+from airflow_kuberay.platforms.local.processes import ONLY_LOOPBACK, NodeProcess, adopt_orphans, free_port, kill_all
 from airflow_kuberay.platforms.local.store import (
     Folder,
     GroupPlan,
@@ -62,12 +62,19 @@ class Supervisor:
                 node.drain()
         if self._head.status.ready:
             for _ in range(group.replicas - len(staying)):
-                self._workers.append(self._start(name, group.launch, {"address": f"127.0.0.1:{self._gcs_port}"}, {}))
+                self._workers.append(self._start_worker(name, group.launch))
+
+    def _start_worker(self, group: str, launch: Launch) -> NodeProcess:
+        # A worker refuses ONLY_LOOPBACK, and without it Ray trades "127.0.0.1" for the machine's public address.
+        # It leaves 0.0.0.0 alone, which leads to loopback too, and takes its own address from that route.
+        env = dict.fromkeys(ONLY_LOOPBACK, "1")
+        return self._start(group, launch, {"address": f"0.0.0.0:{self._gcs_port}"}, env)
 
     def _start_head(self, launch: Launch) -> NodeProcess:
         # Without this file in its home, Ray's dashboard probes the clouds' metadata addresses.
         (self._scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
         env = {
+            **ONLY_LOOPBACK,
             "HOME": str(self._scratch),
             "PYTHONUSERBASE": site.getuserbase(),
             "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", str(Path.home() / ".config")),
@@ -94,14 +101,14 @@ class Supervisor:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": self._secrets.token,
             "RAY_USAGE_STATS_ENABLED": "0",
-            # Despite its name, this is what keeps Ray on loopback on any system.
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # Or Ray calls home once to say that its statistics are off.
+            "RAY_USAGE_STATS_REPORT_URL": "",
             "RAY_CLOUD_INSTANCE_ID": name,
             "RAY_NODE_TYPE_NAME": group or "headgroup",
             **launch.env,
             **{variable: self._secrets.values[key] for variable, key in launch.secret_env.items()},
         }
-        options = launch.params | params | own_ports | {"node-ip-address": "127.0.0.1"}
+        options = launch.params | params | own_ports
         return NodeProcess(name, group, options, variables, self._folder.log(name))
 
 

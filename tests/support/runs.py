@@ -1,0 +1,91 @@
+"""Takes the lifecycle's steps in the order in which the tasks do, for tests that need no Airflow."""
+
+import functools
+import json
+import time
+import uuid
+from pathlib import Path
+
+from airflow_kuberay.dashboard.submission import prepare
+from airflow_kuberay.lifecycle.attempts import SUPERSEDED, AwaitStop, Order, ensure
+from airflow_kuberay.lifecycle.clusters import AwaitReady, Blueprint, await_ready, provide
+from airflow_kuberay.lifecycle.endings import stop
+from airflow_kuberay.lifecycle.rules import Caller
+from airflow_kuberay.lifecycle.teardown import begin_teardown, remove, tear_down
+from airflow_kuberay.lifecycle.waiting import Waiter
+from airflow_kuberay.lifecycle.watching import watch
+from airflow_kuberay.platforms.stored import Attempt
+from airflow_kuberay.spec.names import Owner, digest
+
+
+class Recorder:
+    """A task log. Pytest shows it when a test fails."""
+
+    def __init__(self):
+        self.lines = []
+
+    def info(self, message, *args):
+        self.lines.append(message % args)
+        print(time.strftime("%X"), self.lines[-1][:1500])
+
+    warning = info
+
+    @property
+    def text(self):
+        return "\n".join(self.lines)
+
+    def has(self, text):
+        return any(text in line for line in self.lines)
+
+
+class Run:
+    def __init__(self, platform, spec=None, *, run_id=None, cluster=None, secrets=None):
+        self.platform = platform
+        self.log = Recorder()
+        self.waiter = Waiter(platform, self.log)
+        self.run_id = run_id or uuid.uuid4().hex
+        self.blueprint = spec and Blueprint(spec, self.owner("create"), lambda: secrets or {})
+        self.name = cluster or self.owner("create").name
+
+    def owner(self, task_id):
+        return Owner("tests", "a_dag", self.run_id, task_id, -1)
+
+    async def create(self):
+        while removal := await provide(self.platform, self.blueprint, self.log, replace_other_spec=True):
+            await remove(self.waiter, removal.cluster, removal.uid)
+        await await_ready(self.waiter, self.name, None)
+
+    async def submit(self, job, *, task="job", folder=Path(), role="submit", tries=(1, 0, 0), submitted=None):
+        """`tries` are Airflow's try number, max_tries and retries."""
+        order = Order(job, self.owner(task), self.name, self.blueprint, functools.partial(prepare, job, folder), {})
+        caller = Caller(role, *tries, digest(job.serialize()), "start")
+        while not isinstance(step := await ensure(self.platform, order, caller, self.log, submitted), Attempt):
+            if isinstance(step, AwaitReady):
+                await await_ready(self.waiter, step.cluster, step.since)
+            elif isinstance(step, AwaitStop):
+                await stop(self.waiter, step.job, SUPERSEDED)
+            else:
+                await remove(self.waiter, step.cluster, step.uid)
+        return step
+
+    async def watch(self, attempt, deadline=None):
+        return await watch(Waiter(self.platform, self.log, deadline), attempt.name, owns=True)
+
+    async def outcome_of(self, job, **how):
+        return await self.watch(await self.submit(job, **{"task": uuid.uuid4().hex} | how))
+
+    async def result_of(self, job, **how):
+        outcome = await self.outcome_of(job, **how)
+        assert outcome.succeeded, outcome.message
+        return outcome.result and json.loads(outcome.result)
+
+    async def state(self):
+        return await self.platform.cluster(self.name, fresh=True)
+
+    async def ray_jobs(self, attempt):
+        """Every start of that job that Ray knows of."""
+        dashboard = await self.platform.dashboard(await self.state())
+        return sorted((job for job in await dashboard.jobs() if job.id.startswith(attempt.key)), key=lambda job: job.id)
+
+    async def delete(self):
+        await tear_down(self.waiter, self.name, *await begin_teardown(self.platform, self.name))

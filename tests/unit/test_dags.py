@@ -1,0 +1,149 @@
+"""The shape of the DAGs that the templates build, and what Airflow makes of them."""
+
+import json
+import runpy
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+
+import pendulum
+import pytest
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, Asset, Connection, literal
+from airflow.serialization.serialized_objects import DagSerialization
+
+import airflow_kuberay
+from airflow_kuberay import (
+    Cluster,
+    CreateRayClusterOperator,
+    DeleteRayClusterOperator,
+    Job,
+    RayJobSensor,
+    SpecError,
+    SubmitRayJobOperator,
+    Workers,
+    ray_cluster,
+    ray_job_dag,
+)
+from airflow_kuberay.tasks.rendering import render_value
+
+CLUSTER, JOB = Cluster(image="i", workers=[Workers(max_replicas=2)]), Job("true")
+EXAMPLES = sorted((Path(__file__).parents[2] / "dags").glob("*.py"))
+
+
+def upstream(dag):
+    return {task.task_id: task.upstream_task_ids for task in dag.tasks}
+
+
+def test_ray_job_dag():
+    dag = ray_job_dag("d", cluster=CLUSTER, job=JOB, retries=2, outlets=[Asset("a")], schedule="@daily", tags=["x"])
+    assert upstream(dag) == {
+        "create_cluster": set(),
+        "submit_job": {"create_cluster"},
+        "watch_job": {"submit_job"},
+        "autoscale": {"submit_job"},
+        "delete_cluster": {"create_cluster", "watch_job", "autoscale"},
+        "finish": {"watch_job"},
+    }
+    create, watch, delete = map(dag.get_task, ("create_cluster", "watch_job", "delete_cluster"))
+    assert (create.is_setup, delete.is_teardown, delete.on_failure_fail_dagrun) == (True, True, True)
+    assert (watch.retries, watch.outlets, dag.tags, dag.fileloc) == (2, [Asset("a")], {"x"}, __file__)
+
+
+def test_a_cluster_waits_for_what_all_its_jobs_wait_for():
+    with DAG("d") as dag:
+        shared, inner, only_second, after = (
+            EmptyOperator(task_id=name) for name in ("shared", "inner", "two", "after")
+        )
+        with ray_cluster(CLUSTER) as cluster:
+            first = cluster.run("first", JOB.replace(args=[inner.output]))
+            second = cluster.run("second", JOB.replace(env={"A": first.output}))
+        shared >> first
+        second << only_second
+        second >> after
+    assert upstream(dag)["ray.create_cluster"] == {"shared", "inner"}
+    assert upstream(dag)["ray.second.submit_job"] == {"ray.create_cluster", "ray.first.watch_job", "two"}
+    assert upstream(dag)["after"] == {"ray.second.watch_job"}
+
+
+def test_clusters_chain_as_task_groups_do():
+    with DAG("d") as dag:
+        with ray_cluster(CLUSTER) as one:
+            one.run("a", JOB)
+        with ray_cluster(CLUSTER) as other:
+            other.run("a", JOB)
+        EmptyOperator(task_id="before") >> one >> other
+    assert upstream(dag)["ray.create_cluster"] == {"before"}
+    assert "ray.finish" in upstream(dag)["ray__1.create_cluster"]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: CreateRayClusterOperator(task_id="t", cluster="name"), r"cluster=Cluster\(...\)"),
+        (lambda: SubmitRayJobOperator(task_id="t", job=JOB, cluster=CLUSTER), "must be a CreateRayClusterOperator"),
+        (lambda: SubmitRayJobOperator(task_id="t", job="python x.py", cluster="c"), r"job=Job\(...\)"),
+        (lambda: RayJobSensor(task_id="t", job="../secrets"), "or the name of a job"),
+        (lambda: DeleteRayClusterOperator(task_id="t", cluster="c", namespace="My NS"), "namespace='My NS' must be"),
+    ],
+)
+def test_wrong_arguments_are_refused_when_the_dag_is_parsed(build, message):
+    with DAG("d"), pytest.raises(SpecError, match=message):
+        build()
+
+
+@pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.name)
+def test_examples_load_without_the_heavy_clients(file):
+    check = "import runpy, sys; runpy.run_path(sys.argv[1]); print({'ray', 'kubernetes', 'aiohttp'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check, file], text=True).splitlines()[-1] == "set()"
+
+
+def test_a_dag_serializes_the_same_each_time():
+    first, second = (DagSerialization.to_dict(runpy.run_path(str(EXAMPLES[0]))["dag"]) for _ in range(2))
+    assert json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
+
+
+def test_airflow_discovers_the_provider():
+    listing = subprocess.check_output([sys.executable, "-m", "airflow", "providers", "list", "-o", "json"], text=True)
+    versions = {provider["package_name"]: provider["version"] for provider in json.loads(listing.splitlines()[-1])}
+    assert versions["airflow-provider-kuberay"] == airflow_kuberay.__version__
+    assert type(Connection(conn_id="c", conn_type="ray_address").get_hook()).__name__ == "RayAddressHook"
+
+
+def test_every_public_name_resolves():
+    assert [getattr(airflow_kuberay, name).__name__ for name in airflow_kuberay.__all__] == airflow_kuberay.__all__
+
+
+def context(dag=None, **more):
+    return {"dag": dag or DAG("d"), "dag_run": SimpleNamespace(run_after=datetime(2026, 3, 9, tzinfo=UTC)), **more}
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_text_is_rendered_once_and_stays_text(native):
+    job = Job("x", args=["{{ params.a }}", "v={{ params.a }}", "2.10", literal("{{ x }}")], pip="{{ params.b }}")
+    dag = DAG("d", render_template_as_native_obj=native)
+    rendered = render_value(job, context(dag, params={"a": "{{ 1 }}", "b": ["timm"]}))
+    assert (rendered.args, rendered.pip) == (["{{ 1 }}", "v={{ 1 }}", "2.10", "{{ x }}"], ["timm"])
+
+
+def test_an_undefined_name_is_an_error_that_names_the_field():
+    with pytest.raises(SpecError, match=r"Job.args\[0\] = '\{\{ ds \}\}': cannot be rendered: 'ds' is undefined"):
+        render_value(Job("x", args=["{{ ds }}"]), context())
+
+
+@pytest.mark.parametrize(
+    ("dates", "day"),
+    [({"data_interval_start": 1, "logical_date": 2}, "01"), ({"logical_date": 2}, "02"), ({}, "09")],
+)
+def test_ray_day_exists_in_every_run(dates, day):
+    moments = {name: datetime(2026, 3, number, tzinfo=UTC) for name, number in dates.items()}
+    assert render_value("{{ ray.day }}", context(**moments)) == f"2026-03-{day}"
+
+
+def test_ray_day_is_in_the_dags_time_zone():
+    dag = DAG("d", start_date=pendulum.datetime(2026, 1, 1, tz="Asia/Tokyo"))
+    assert (
+        render_value("{{ ray.day }}", context(dag, logical_date=datetime(2026, 3, 1, 15, tzinfo=UTC))) == "2026-03-02"
+    )
