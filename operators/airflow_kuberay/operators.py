@@ -37,13 +37,13 @@ class CreateRayClusterOperator(RayTask):
         self.cluster = require_spec("cluster", cluster, Cluster)
         super().__init__(conn_id=conn_id, namespace=cluster.namespace, deferrable=deferrable, **kwargs)
         self._depend_on_outputs_in(cluster)
+        self._submitters: list[str] = []
 
     def _advance(self, run: Run, event: Event | None) -> Any:
         blueprint = blueprint_for(self.cluster, this_task(run.context))
         name = blueprint.owner.name
         if event is None:
-            submitters = [task for task in self.downstream_list if isinstance(task, SubmitRayJobOperator)]
-            check_jobs(run.context, submitters, self.log)
+            check_jobs(run.context, self._submitters, self.log)
 
         async def create(platform: Platform) -> AwaitRemoval | bool:
             try:
@@ -91,6 +91,9 @@ class SubmitRayJobOperator(RayTask):
         self._depend_on_outputs_in(job)
         if creator:
             self._join(creator)
+            # With params of its own, its job would render differently in that task.
+            if self.params.dump() == creator.params.dump():
+                creator._submitters.append(self.task_id)
 
     def _given_ref(self) -> ClusterRef | None:
         return self._target.ref(self.cluster)

@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from airflow_kuberay.platforms.base import Platform
 from airflow_kuberay.spec.names import digest
 
 _KUBERNETES_DEFAULT = "kubernetes_default"
+_AMBIENT = ""
 _MODULES = {
     "kubernetes": "airflow_kuberay.hooks.kubernetes",
     "ray_local": "airflow_kuberay.platforms.local.platform",
@@ -31,17 +32,30 @@ def default_conn_id() -> str:
 
 
 def get_connection(conn_id: str) -> Connection:
-    try:
-        return BaseHook.get_connection(conn_id)
-    except AirflowNotFoundException:
-        return _undefined(conn_id)
+    """As in the cncf-kubernetes provider, an undefined default stands for the pod's account or the default kubeconfig."""
+    if conn_id != _AMBIENT:
+        try:
+            return BaseHook.get_connection(conn_id)
+        except AirflowNotFoundException:
+            if conn_id != _KUBERNETES_DEFAULT:
+                raise KubeRayError(
+                    f"Airflow has no connection {conn_id!r}. Create it, or name another with conn_id=."
+                ) from None
+    return Connection(conn_id=_AMBIENT, conn_type="kubernetes")
 
 
 async def aget_connection(conn_id: str) -> Connection:
-    try:
-        return await BaseHook.aget_connection(conn_id)
-    except AirflowNotFoundException:
-        return _undefined(conn_id)
+    """For a trigger. Airflow reports its own outages as "not found", which must not lead to another cluster."""
+    if conn_id == _AMBIENT:
+        return get_connection(conn_id)
+    for pause_s in (0, 1, 2, 4, 8, 15, 30):
+        await asyncio.sleep(pause_s)
+        with suppress(AirflowNotFoundException):
+            return await BaseHook.aget_connection(conn_id)
+        # Under `dag.test()` only the blocking call works.
+        with suppress(AirflowNotFoundException):
+            return await asyncio.to_thread(BaseHook.get_connection, conn_id)
+    raise KubeRayError(f"The triggerer cannot get the connection {conn_id!r}. Define it for the triggerer too.")
 
 
 def namespace_for(connection: Connection, wanted: str | None) -> str:
@@ -84,10 +98,3 @@ def _url(connection: Connection) -> str:
     host = connection.host or ""
     url = host if "://" in host or not host else f"{connection.schema or 'http'}://{host}"
     return f"{url}:{connection.port}" if connection.port and url.count(":") == 1 else url
-
-
-def _undefined(conn_id: str) -> Connection:
-    # As in the cncf-kubernetes provider, this one stands for the pod's own account or the default kubeconfig.
-    if conn_id == _KUBERNETES_DEFAULT:
-        return Connection(conn_id=conn_id, conn_type="kubernetes")
-    raise KubeRayError(f"Airflow has no connection {conn_id!r}. Create it, or name another with conn_id=.")

@@ -35,8 +35,9 @@ def _load_access(conn_id: str, extras: dict[str, Any]) -> Access:
     except Exception as error:
         # A YAML error quotes the kubeconfig, credentials and all.
         cause = type(error).__name__ if "yaml" in type(error).__module__ else str(error)
+        whose = f"of the connection {conn_id!r}" if conn_id else "of this machine (kubernetes_default is not defined)"
         raise KubeRayError(
-            f"Cannot load the Kubernetes credentials of the connection {conn_id!r}: {cause}. Correct the connection, "
+            f"Cannot load the Kubernetes credentials {whose}: {cause}. Set up the connection, "
             "or run without Kubernetes through one of the type ray_local."
         ) from None
 

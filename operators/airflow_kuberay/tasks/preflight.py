@@ -15,12 +15,10 @@ from airflow_kuberay.tasks.rendering import foreseeable_part, render_value
 _FILE_FIELDS = {"working_dir", "excludes", "py_modules", "pip"}
 
 
-def check_jobs(context: Mapping[str, Any], submitters: list[Any], log: Log) -> None:
+def check_jobs(context: Mapping[str, Any], task_ids: list[str], log: Log) -> None:
     creator = context["task"]
     done_by_now = {creator.task_id, *creator.get_flat_relative_ids(upstream=True)}
-    for submitter in submitters:
-        if not isinstance(submitter.job, Job) or submitter.params.dump() != creator.params.dump():
-            continue
+    for submitter in (task for task in creator.downstream_list if task.task_id in task_ids):
         fields = foreseeable_part(submitter.job, context)
         try:
             job = render_value(Job(**{"entrypoint": "true", **fields}), context)

@@ -39,7 +39,7 @@ counter = ray_job_dag(
         "python count.py",
         working_dir="jobs/counter",
         pip="jobs/counter/requirements.txt",
-        env={"counter_name": "test_counter"},
+        env={"COUNTER_NAME": "test_counter"},
     ),
 )
 

@@ -14,7 +14,7 @@ class Tally:
 
     def add_one(self):
         self.total += 1
-        return f"{os.environ['counter_name']} is at {self.total}"
+        return f"{os.environ['COUNTER_NAME']} is at {self.total}"
 
     def package_version(self):
         return pinned_example.__version__
