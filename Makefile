@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo ui test test-install lint cluster constraints
+.PHONY: demo ui test test-faults test-install chaos lint cluster constraints
 
 demo: .venv/installed
 	$(BIN)/airflow-kuberay demo
@@ -11,6 +11,12 @@ ui: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest $(ARGS)
+
+test-faults: .venv/installed
+	$(BIN)/pytest -m slow $(ARGS)
+
+chaos: .venv/installed
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 test-install: .venv/installed
 	$(BIN)/pytest tests/install $(ARGS)

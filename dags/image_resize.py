@@ -8,7 +8,7 @@ dag = ray_job_dag(
     "image_resize",
     doc_md=__doc__,
     params={
-        "images": Param(2000, type="integer", minimum=1, maximum=100_000, title="Images"),
+        "images": Param(1000, type="integer", minimum=1, maximum=100_000, title="Images"),
         "max_workers": Param(2, type="integer", minimum=1, maximum=8, title="Most GPU workers"),
     },
     cluster=Cluster(

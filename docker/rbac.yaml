@@ -21,6 +21,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
+  # For diagnosis. Without these a failure is only explained less well.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # Ray's token, and the values of Secret.from_connection and Secret.from_variable.
   - apiGroups: [""]
     resources: [secrets]

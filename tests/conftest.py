@@ -37,6 +37,14 @@ def kube():
 
 
 @pytest.fixture
+def relay(kube):
+    from tests.support.relay import Relay
+
+    with Relay(kube) as running:
+        yield running
+
+
+@pytest.fixture
 def namespace(kube):
     with kube.namespace() as made:
         yield made

@@ -16,6 +16,10 @@ class SpecError(PermanentError, ValueError):
 class Unreachable(KubeRayError):
     """No answer for now. Waits carry on through it."""
 
+    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
 
 class Conflict(KubeRayError):
     """A guarded write lost to another. Look again."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowException, AirflowFailException
 
 from airflow_kuberay.errors import KubeRayError, SpecError
+from airflow_kuberay.hooks.task_states import task_states
 from airflow_kuberay.lifecycle.attempts import ensure, find_attempts
 from airflow_kuberay.lifecycle.clusters import AwaitRemoval, lacking, provide
 from airflow_kuberay.lifecycle.teardown import abandon, begin_teardown
@@ -18,6 +20,7 @@ from airflow_kuberay.platforms.stored import Attempt
 from airflow_kuberay.records import ClusterRef, JobRef
 from airflow_kuberay.spec.cluster import Autoscaling, Cluster
 from airflow_kuberay.spec.job import Job
+from airflow_kuberay.spec.names import digest
 from airflow_kuberay.spec.values import seconds
 from airflow_kuberay.tasks.base import RayTask, Run
 from airflow_kuberay.tasks.jobs import blueprint_for, caller_for, hold_for_retry, order_for, trigger_for
@@ -42,24 +45,51 @@ class CreateRayClusterOperator(RayTask):
     def _advance(self, run: Run, event: Event | None) -> Any:
         blueprint = blueprint_for(self.cluster, this_task(run.context))
         name = blueprint.owner.name
+        in_use = self._is_in_use(run.context)
         if event is None:
             check_jobs(run.context, self._submitters, self.log)
 
         async def create(platform: Platform) -> AwaitRemoval | bool:
-            try:
-                removal = await provide(platform, blueprint, self.log, replace_other_spec=True)
-                cluster = None if removal else await platform.cluster(name, fresh=True)
-                return removal or (cluster is not None and not await lacking(platform, cluster))
-            except Exception:
-                await abandon(Waiter(platform, self.log), name)
-                raise
+            removal = await provide(platform, blueprint, self.log, replace_other_spec=not in_use)
+            cluster = None if removal else await platform.cluster(name, fresh=True)
+            return removal or (cluster is not None and not await lacking(platform, cluster))
 
         if not (event and event.until == "ready"):
-            if isinstance(ready := run.call(create), AwaitRemoval):
+            try:
+                ready = run.call(create)
+            except Exception:
+                self._abandon(run)
+                raise
+            if isinstance(ready, AwaitRemoval):
                 return trigger_for(run, ready)
             if not ready:
-                return run.trigger(RayClusterTrigger, cluster=name, since=time.time(), creating=True)
+                return run.trigger(RayClusterTrigger, cluster=name, since=time.time(), creating=not in_use)
         return run.cluster_ref(name).model_dump()
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Any) -> Any:
+        try:
+            return super().resume_execution(next_method, next_kwargs, context)
+        except Exception:
+            # Airflow names another method when the trigger itself has crashed, and so has removed nothing.
+            if next_method != "execute_complete":
+                self._abandon(self._start(context, None))
+            raise
+
+    def _abandon(self, run: Run) -> None:
+        if not self._is_in_use(run.context):
+            with suppress(KubeRayError):
+                run.call(lambda platform: abandon(Waiter(platform, self.log), this_task(run.context).name))
+
+    def _is_in_use(self, context: Mapping[str, Any]) -> bool:
+        """Clearing one job also clears this task, while the cluster's other jobs run on."""
+        ti = context["ti"]
+        if ti.try_number == 1:
+            return False
+        after = context["dag"].get_task(self.task_id).get_flat_relatives(upstream=False)
+        sensors = (task.task_id for task in after if task.task_type == "RayJobSensor")
+        states = (task_states(ti.dag_id, ti.run_id, sensor) for sensor in sensors)
+        mine = (state for it in states for index, state in it.items() if ti.map_index in (index, -1, None))
+        return any(state in ("deferred", "running", "up_for_reschedule") for state in mine)
 
 
 class SubmitRayJobOperator(RayTask):
@@ -82,6 +112,8 @@ class SubmitRayJobOperator(RayTask):
         **kwargs: Any,
     ) -> None:
         self.job = require_spec("job", job, Job)
+        # Before rendering, or `{{ ti.try_number }}` would make each retry another job.
+        self._spec_hash = digest(job.serialize())
         creator = task_behind(cluster, CreateRayClusterOperator)
         self._target = ClusterTarget.of(cluster, creator, optional=True)
         self.cluster = creator.cluster if creator else cluster
@@ -92,7 +124,7 @@ class SubmitRayJobOperator(RayTask):
         if creator:
             self._join(creator)
             # With params of its own, its job would render differently in that task.
-            if self.params.dump() == creator.params.dump():
+            if self.params == creator.params:
                 creator._submitters.append(self.task_id)
 
     def _given_ref(self) -> ClusterRef | None:
@@ -102,11 +134,16 @@ class SubmitRayJobOperator(RayTask):
         context, owner = run.context, this_task(run.context)
         cluster = self._target.name(context, self.cluster, run.connection, owner)
         creator = self._target.creator
+        if creator and creator.task_id not in context["dag"].get_task(owner.task_id).upstream_task_ids:
+            raise SpecError(f"This task does not wait for {creator.task_id}. In partial(), pass that task's .output.")
         blueprint = blueprint_for(self.cluster, creator.owner(context)) if creator else None
-        order, caller = order_for(context, self.job, owner, cluster, blueprint), caller_for(context, "submit", self.job)
+        order, caller = (
+            order_for(context, self.job, owner, cluster, blueprint),
+            caller_for(context, "submit", self._spec_hash),
+        )
         attempt = run.call(lambda platform: ensure(platform, order, caller, self.log))
         if not isinstance(attempt, Attempt):
-            return trigger_for(run, attempt)
+            return trigger_for(run, attempt, run_owns_cluster=creator is not None)
         if attempt.submitted_at is None:
             reason = attempt.outcome or attempt.stopping
             raise KubeRayError(

@@ -24,6 +24,7 @@ from airflow_kuberay.records import ClusterRef, JobRef
 from airflow_kuberay.tasks.base import RayTask, Run
 from airflow_kuberay.tasks.blocking import run_blocking
 from airflow_kuberay.tasks.jobs import blueprint_for, caller_for, hold_for, hold_for_retry, order_for, trigger_for
+from airflow_kuberay.tasks.memory import recall, remember
 from airflow_kuberay.tasks.targets import JobTarget, Sibling, task_behind
 from airflow_kuberay.triggers import Event, RayJobTrigger, RayTrigger
 
@@ -59,6 +60,7 @@ class RayJobSensor(RayTask, BaseSensorOperator):
         self._target = JobTarget.of(job, submitter, submitter._target if submitter else None)
         self.job = submitter.job if submitter else job
         self.cluster: Any = submitter.cluster if submitter else None
+        self._spec_hash = submitter._spec_hash if submitter else ""
         self._has_timeout = timeout is not None
         if kwargs.get("silent_fail"):
             raise SpecError("silent_fail=True would hide a failed job for ever. Use soft_fail=True to skip instead.")
@@ -82,20 +84,26 @@ class RayJobSensor(RayTask, BaseSensorOperator):
 
     def _advance(self, run: Run, event: Event | None) -> Any:
         if event and event.outcome:
+            if not event.outcome.succeeded and (last := recall(run.context)):
+                remember(run.context, last.number, last.run_key, failed=True)
             return self._report(event.outcome)
         if self._target.submitter is None:
             owns = isinstance(self._given_ref(), JobRef)
             return run.trigger(RayJobTrigger, job=self._target.name(self.job), owns=owns)
         if not isinstance(attempt := self._ensure(run, self._target.submitter), Attempt):
-            return trigger_for(run, attempt)
+            return trigger_for(run, attempt, run_owns_cluster=self._own_cluster(run) is not None)
+        remember(run.context, attempt.number, attempt.run_key)
         self.log.info("Watching the job %s (attempt %s).", attempt.name, attempt.number)
-        return run.trigger(RayJobTrigger, job=attempt.name, owns=True)
+        return run.trigger(RayJobTrigger, job=attempt.name, owns=True, own_cluster=self._own_cluster(run))
 
     def _ensure(self, run: Run, submitter: Sibling) -> Attempt | Wait:
         context, owner, creator = run.context, submitter.owner(run.context), self._target.cluster.creator
         cluster = self._target.cluster.name(context, self.cluster, run.connection, owner)
         blueprint = blueprint_for(self.cluster, creator.owner(context)) if creator else None
-        order, caller = order_for(context, self.job, owner, cluster, blueprint), caller_for(context, "sensor", self.job)
+        order, caller = (
+            order_for(context, self.job, owner, cluster, blueprint),
+            caller_for(context, "sensor", self._spec_hash),
+        )
         output = context["ti"].xcom_pull(task_ids=owner.task_id, map_indexes=owner.map_index)
         submitted = JobRef.model_validate(output) if output else None
         return run.call(lambda platform: ensure(platform, order, caller, self.log, submitted))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import AsyncIterator
 from typing import Any, ClassVar, Literal
@@ -11,7 +12,9 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from airflow_kuberay.errors import KubeRayError, PermanentError
 from airflow_kuberay.hooks.connections import aget_connection, open_platform
+from airflow_kuberay.hooks.task_states import ENDED, run_has_ended, task_states
 from airflow_kuberay.lifecycle.attempts import SUPERSEDED
+from airflow_kuberay.lifecycle.cancelling import cancel_job
 from airflow_kuberay.lifecycle.clusters import await_ready
 from airflow_kuberay.lifecycle.endings import stop
 from airflow_kuberay.lifecycle.scaling_along import scale_along
@@ -20,6 +23,8 @@ from airflow_kuberay.lifecycle.waiting import Deadline, Log, Waiter
 from airflow_kuberay.lifecycle.watching import watch
 from airflow_kuberay.platforms.stored import Outcome
 from airflow_kuberay.records import FORMAT_VERSION, Part, Record, check_version
+
+_reactions: set[asyncio.Task[None]] = set()
 
 
 class Failure(Part):
@@ -70,6 +75,34 @@ class RayTrigger(BaseTrigger):
         except KubeRayError as error:
             return event.replace(failure=Failure(message=str(error), retryable=not isinstance(error, PermanentError)))
 
+    async def on_kill(self) -> None:
+        # Airflow cancels this call after a second, so the work goes on apart from it.
+        work = asyncio.create_task(self._react_to_kill())
+        _reactions.add(work)
+        work.add_done_callback(_reactions.discard)
+        await asyncio.shield(work)
+
+    async def _react_to_kill(self) -> None:
+        """Airflow also calls `on_kill` when it hands a trigger over, and after a clear. Only an ended task counts."""
+        ti = self.task_instance
+        if ti is None or not self._holds_something():
+            return
+        try:
+            states = await asyncio.to_thread(task_states, ti.dag_id, ti.run_id, ti.task_id)
+            if (state := states.get(ti.map_index, "removed")) not in ENDED:
+                return
+            orphaned = await asyncio.to_thread(run_has_ended, ti.dag_id, ti.run_id)
+            async with open_platform(await aget_connection(self.conn_id), self.namespace) as platform:
+                await self._let_go(Waiter(platform, self.log), str(state), orphaned)
+        except Exception:
+            self.log.exception("Could not free what the task held. That is left to the teardown or the lease.")
+
+    def _holds_something(self) -> bool:
+        return False
+
+    async def _let_go(self, waiter: Waiter, state: str, orphaned: bool) -> None:
+        """`orphaned` says that the whole run has ended, so no teardown will follow."""
+
     @abstractmethod
     async def _wait(self, waiter: Waiter) -> Outcome | None: ...
 
@@ -80,7 +113,7 @@ class RayClusterTrigger(RayTrigger):
     If it does not get ready, the attempt `job` that waits for it is ended; or, if `creating`, the cluster is removed.
     """
 
-    _own_arguments = ("cluster", "until", "since", "job", "creating", "uid", "lease_uid")
+    _own_arguments = ("cluster", "until", "since", "job", "creating", "run_owns_cluster", "uid", "lease_uid")
 
     def __init__(
         self,
@@ -90,6 +123,7 @@ class RayClusterTrigger(RayTrigger):
         since: float | None = None,
         job: str | None = None,
         creating: bool = False,
+        run_owns_cluster: bool = False,
         uid: str | None = None,
         lease_uid: str | None = None,
         **common: Any,
@@ -100,6 +134,7 @@ class RayClusterTrigger(RayTrigger):
         self.since = since
         self.job = job
         self.creating = creating
+        self.run_owns_cluster = run_owns_cluster
         self.uid = uid
         self.lease_uid = lease_uid
 
@@ -110,6 +145,18 @@ class RayClusterTrigger(RayTrigger):
             await remove(waiter, self.cluster, str(self.uid))
         else:
             await self._await_ready(waiter)
+
+    def _holds_something(self) -> bool:
+        return self.until == "ready" and (self.creating or self.job is not None)
+
+    async def _let_go(self, waiter: Waiter, state: str, orphaned: bool) -> None:
+        # After a success the next task takes over, and it may have been a true one in another triggerer.
+        if state == "success" and not orphaned:
+            return
+        if self.creating or (orphaned and self.run_owns_cluster):
+            await abandon(waiter, self.cluster)
+        elif self.job:
+            await cancel_job(waiter, self.job, _cancelled(state))
 
     async def _await_ready(self, waiter: Waiter) -> None:
         try:
@@ -128,23 +175,40 @@ class RayJobTrigger(RayTrigger):
     """Follows a job until it has `ended`, or has it `stopped` to make way for its next attempt.
 
     Only if it `owns` the job does it enforce timeouts on it, scale for it and release its workers.
+    `own_cluster` is the run's cluster, to remove if the run ends without its teardown.
     """
 
-    _own_arguments = ("job", "until", "owns")
+    _own_arguments = ("job", "until", "owns", "own_cluster")
 
     def __init__(
-        self, *, job: str, until: Literal["ended", "stopped"] = "ended", owns: bool = False, **common: Any
+        self,
+        *,
+        job: str,
+        until: Literal["ended", "stopped"] = "ended",
+        owns: bool = False,
+        own_cluster: str | None = None,
+        **common: Any,
     ) -> None:
         super().__init__(**common)
         self.job = job
         self.until = until
         self.owns = owns
+        self.own_cluster = own_cluster
 
     async def _wait(self, waiter: Waiter) -> Outcome | None:
         if self.until == "ended":
             return await watch(waiter, self.job, owns=self.owns)
         await stop(waiter, self.job, SUPERSEDED)
         return None
+
+    def _holds_something(self) -> bool:
+        return self.owns
+
+    async def _let_go(self, waiter: Waiter, state: str, orphaned: bool) -> None:
+        if orphaned and self.own_cluster:
+            await abandon(waiter, self.own_cluster)
+        else:
+            await cancel_job(waiter, self.job, _cancelled(state))
 
 
 class RayAutoscaleTrigger(RayTrigger):
@@ -160,3 +224,7 @@ class RayAutoscaleTrigger(RayTrigger):
 
     async def _wait(self, waiter: Waiter) -> None:
         await scale_along(waiter, self.job, self.idle_timeout)
+
+
+def _cancelled(state: str) -> Outcome:
+    return Outcome(status="stopped", message=f"The job was stopped because Airflow set its task to {state!r}.")

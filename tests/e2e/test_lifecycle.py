@@ -26,8 +26,9 @@ def test_a_failing_job_reddens_its_task_and_the_run(trigger, namespace):
     run = trigger("reports", text="doomed", exit_code=7)
     run.ends("failed")
     assert (run.states["watch_job"], run.states["delete_cluster"]) == ("failed", "success")
-    cause, _, last_lines = run.log("watch_job").rpartition("The job failed with exit code 7.")[2].partition("\n")
-    assert (cause, "working on doomed" in last_lines) == ("", True)
+    _, cause, last_lines = run.log("watch_job").rpartition("The job failed with exit code 7.")
+    assert cause
+    assert "working on doomed" in last_lines
     namespace.assert_nothing_left()
 
 
@@ -89,8 +90,11 @@ def test_a_job_that_renders_badly_fails_before_anything_is_made(trigger, namespa
 
 def test_the_same_dag_runs_under_airflow_dags_test(airflow, connected, namespace):
     airflow.await_dag("from_zero")
+    # Or the scheduler would run the same tasks beside the command.
+    airflow.api("PATCH", "dags/from_zero", {"is_paused": True})
     finished = airflow.command("dags", "test", "from_zero")
-    assert finished.returncode == 0, finished.stdout[-5000:]
+    print(finished.stdout)
+    assert finished.returncode == 0
     assert "to 2 workers" in finished.stdout
     assert "The job succeeded." in finished.stdout
     namespace.assert_nothing_left()

@@ -1,33 +1,12 @@
-import asyncio
 import json
 from contextlib import contextmanager
 
 import pytest
-from airflow.sdk import Connection
 
-from airflow_kuberay.hooks.connections import open_platform
 from airflow_kuberay.platforms.local.store import Folder, SecretsFile, StatusFile, read
 from tests.support.runs import Run
+from tests.support.sites import Site
 from tests.support.specs import small_cluster
-
-
-class Site:
-    """A connection, and the namespace in which to use it."""
-
-    def __init__(self, kind, namespace="", **fields):
-        self.kind = kind
-        self.namespace = namespace
-        self.connection = Connection(conn_id="test", conn_type=kind, **fields)
-
-    def open(self):
-        return open_platform(self.connection, self.namespace)
-
-    def run(self, step):
-        async def on_platform():
-            async with self.open() as platform:
-                return await step(platform)
-
-        return asyncio.run(on_platform())
 
 
 @contextmanager
@@ -74,3 +53,11 @@ async def platform(site):
 async def kubernetes(namespace):
     async with Site("kubernetes", namespace.name, extra=namespace.connection_extra()).open() as opened:
         yield opened
+
+
+@pytest.fixture
+def relayed(namespace, relay):
+    """Opens the Kubernetes platform by way of the relay."""
+    return lambda **how: Site(
+        "kubernetes", namespace.name, extra=namespace.connection_extra(server=relay.url, **how)
+    ).open()

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import textwrap
+import time
 
 import pytest
 
 from airflow_kuberay import Autoscaling, Job, Secret
-from airflow_kuberay.errors import Conflict
+from airflow_kuberay.errors import Conflict, PermanentError
 from airflow_kuberay.platforms.states import Size
 from airflow_kuberay.spec.manifest import secrets_of
 from tests.support.runs import Run
@@ -92,3 +94,80 @@ async def test_the_lease_lasts_while_somebody_waits_and_then_takes_everything(pl
         return not (await run.state() or await platform.lease(run.name) or await platform.job(attempt.name, fresh=True))
 
     await until(all_gone, "the lease to take the cluster and its records")
+
+
+async def test_a_lost_head_fails_the_job_and_the_retry_gets_a_new_cluster(platform):
+    run = Run(platform, small_cluster(workers=[gpu_workers()]))
+    await run.create()
+    before = await run.state()
+    source = """
+        import os, psutil, time
+        if os.environ["AIRFLOW_RAY_ATTEMPT"] == "1":
+            [start] = [p for p in psutil.Process().parents() if "--head" in p.cmdline() and "start" in p.cmdline()][:1]
+            next(child for child in start.children() if child.name() == "gcs_server").kill()
+            time.sleep(600)
+    """
+    job = python_job("import ray\n" + textwrap.dedent(source))
+    outcome = await run.outcome_of(job, task="job", role="sensor", tries=(1, 1, 1))
+    assert (outcome.status, outcome.retryable) == ("lost", True)
+    assert "The head of" in outcome.message
+    assert not (await run.state()).staying("gpu")
+    assert (await run.outcome_of(job, task="job", role="sensor", tries=(2, 1, 1))).succeeded
+    assert (await run.state()).uid != before.uid
+
+
+@pytest.mark.slow
+async def test_a_running_jobs_timeout_outlasts_airflows_silence(platform):
+    run = Run(platform, small_cluster(orphan_timeout=10))
+    await run.create()
+    attempt = await run.submit(Job("sleep 600", timeout=20))
+    lease = await platform.lease(run.name)
+    assert lease.expires >= attempt.submitted_at + 20
+
+    async def gone():
+        return not await run.state()
+
+    await until(gone, "the lease to end")
+    assert time.time() >= attempt.submitted_at + 20
+
+
+@pytest.mark.slow
+async def test_max_lifetime_ends_a_watched_job_and_is_named(platform):
+    run = Run(platform, small_cluster(max_lifetime=25))
+    await run.create()
+    try:
+        message = (await run.outcome_of(Job("sleep 600", timeout="1h"))).message
+    except PermanentError as error:
+        message = str(error)
+    assert "Cluster.max_lifetime (25 s)" in message
+
+
+@pytest.mark.slow
+async def test_keep_head_for_keeps_only_the_head_and_only_after_a_failure(platform):
+    run = Run(platform, small_cluster(workers=[gpu_workers()], keep_workers=True, keep_head_for=20))
+    await run.create()
+    await run.outcome_of(Job("false"))
+    await run.delete()
+
+    async def nodes_are(*groups):
+        state = await run.state()
+        return [node.group for node in state.nodes] == list(groups) if state else not groups
+
+    await until(lambda: nodes_are(None), "only the head to be left")
+    assert (await run.state()).head.ready
+    await until(nodes_are, "the head to go too")
+
+    run = Run(platform, small_cluster(keep_head_for=600))
+    await run.create()
+    await run.result_of(Job("true"))
+    await run.delete()
+    assert await run.state() is None
+
+
+@pytest.mark.slow
+async def test_workers_that_keep_crashing_end_the_job_that_waits_for_them(platform):
+    run = Run(platform, small_cluster(workers=[gpu_workers(max_replicas=1, ray_start_params={"no-such-option": 1})]))
+    await run.create()
+    outcome = await run.outcome_of(Job("true", driver_gpus=1))
+    assert "cannot start" in outcome.message
+    assert run.log.has("No such option")

@@ -8,6 +8,16 @@ NODE_IP=10.244.0.1
 export KUBECONFIG=$STATE/inner.kubeconfig
 
 launch() { local name=$1; shift; "$@" >>"log/$name.log" 2>&1 & }
+# Starts it again whenever the file restart-NAME appears.
+restartable() {
+  local name=$1; shift
+  while true; do
+    "$@" >>"log/$name.log" 2>&1 &
+    until [ -e "restart-$name" ]; do sleep 0.2; done
+    kill -9 $! && wait $! 2>/dev/null || true
+    rm "restart-$name"
+  done &
+}
 await() {
   for _ in $(seq 600); do "$@" >/dev/null 2>&1 && return; sleep 0.2; done
   echo "Gave up waiting for: $*" >&2
@@ -63,7 +73,7 @@ start_api_server() {
   write_kubeconfig kubeconfig "$PORT"
   launch etcd etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
     --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
-  launch apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $NODE_IP \
+  restartable apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $NODE_IP \
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
     --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
     --service-account-key-file tls.crt --service-account-signing-key-file tls.key \

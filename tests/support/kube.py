@@ -19,11 +19,17 @@ MADE_BY_A_RUN = ("RayCluster", "RayJob", "Job", "Pod", "Secret", "Service")
 
 class Kube:
     def __init__(self, kubeconfig):
+        self.kubeconfig = kubeconfig
         self.client = config.new_client_from_config(str(kubeconfig))
         self.dynamic = dynamic.DynamicClient(self.client)
 
     def resource(self, kind, version=None):
         return self.dynamic.resources.get(api_version=version or VERSIONS.get(kind, "v1"), kind=kind)
+
+    def restart_api_server(self):
+        """The sandbox's. Returns when the old one is dead."""
+        (request := self.kubeconfig.with_name("restart-apiserver")).touch()
+        eventually(lambda: not request.exists(), "the sandbox to kill its API server", timeout=10)
 
     @contextmanager
     def namespace(self):
@@ -99,3 +105,11 @@ class Namespace:
         """No pod may outlive the teardown. The records go a moment later, by garbage collection."""
         assert not [name for name in self.leftovers() - set(besides) if name.startswith(("Pod/", "RayCluster/"))]
         eventually(lambda: self.leftovers() == set(besides), "the namespace to be empty", timeout=60)
+
+    def evict(self, pod):
+        client.CoreV1Api(self.kube.client).create_namespaced_pod_eviction(pod, self.name, {"metadata": {"name": pod}})
+
+    def may(self, verb, group, resource):
+        about = {"namespace": self.name, "verb": verb, "group": group, "resource": resource}
+        review = {"spec": {"user": f"system:serviceaccount:{self.name}:airflow-kuberay", "resourceAttributes": about}}
+        return client.AuthorizationV1Api(self.kube.client).create_subject_access_review(review).status.allowed

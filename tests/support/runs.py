@@ -12,7 +12,7 @@ from airflow_kuberay.lifecycle.clusters import AwaitReady, Blueprint, await_read
 from airflow_kuberay.lifecycle.endings import stop
 from airflow_kuberay.lifecycle.rules import Caller
 from airflow_kuberay.lifecycle.teardown import begin_teardown, remove, tear_down
-from airflow_kuberay.lifecycle.waiting import Waiter
+from airflow_kuberay.lifecycle.waiting import Waiter, patiently
 from airflow_kuberay.lifecycle.watching import watch
 from airflow_kuberay.platforms.stored import Attempt
 from airflow_kuberay.spec.names import Owner, digest
@@ -51,15 +51,17 @@ class Run:
         return Owner("tests", "a_dag", self.run_id, task_id, -1)
 
     async def create(self):
-        while removal := await provide(self.platform, self.blueprint, self.log, replace_other_spec=True):
+        step = functools.partial(provide, self.platform, self.blueprint, self.log, replace_other_spec=True)
+        while removal := await patiently(step):
             await remove(self.waiter, removal.cluster, removal.uid)
         await await_ready(self.waiter, self.name, None)
 
     async def submit(self, job, *, task="job", folder=Path(), role="submit", tries=(1, 0, 0), submitted=None):
         """`tries` are Airflow's try number, max_tries and retries."""
         order = Order(job, self.owner(task), self.name, self.blueprint, functools.partial(prepare, job, folder), {})
-        caller = Caller(role, *tries, digest(job.serialize()), "start")
-        while not isinstance(step := await ensure(self.platform, order, caller, self.log, submitted), Attempt):
+        caller = Caller(role, *tries, digest(job.serialize()), "start", try_id=str(tries))
+        ensuring = functools.partial(ensure, self.platform, order, caller, self.log, submitted)
+        while not isinstance(step := await patiently(ensuring), Attempt):
             if isinstance(step, AwaitReady):
                 await await_ready(self.waiter, step.cluster, step.since)
             elif isinstance(step, AwaitStop):
@@ -88,4 +90,4 @@ class Run:
         return sorted((job for job in await dashboard.jobs() if job.id.startswith(attempt.key)), key=lambda job: job.id)
 
     async def delete(self):
-        await tear_down(self.waiter, self.name, *await begin_teardown(self.platform, self.name))
+        await tear_down(self.waiter, self.name, *await patiently(lambda: begin_teardown(self.platform, self.name)))

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pendulum
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Asset, Connection, literal
+from airflow.sdk import DAG, Asset, Connection, literal, task, task_group
 from airflow.serialization.serialized_objects import DagSerialization
 
 import airflow_kuberay
@@ -34,7 +34,7 @@ EXAMPLES = sorted((Path(__file__).parents[2] / "dags").glob("*.py"))
 
 
 def upstream(dag):
-    return {task.task_id: task.upstream_task_ids for task in dag.tasks}
+    return {name: it.upstream_task_ids for name, it in dag.task_dict.items()}
 
 
 def test_ray_job_dag():
@@ -66,6 +66,43 @@ def test_a_cluster_waits_for_what_all_its_jobs_wait_for():
     assert upstream(dag)["ray.create_cluster"] == {"shared", "inner"}
     assert upstream(dag)["ray.second.submit_job"] == {"ray.create_cluster", "ray.first.watch_job", "two"}
     assert upstream(dag)["after"] == {"ray.second.watch_job"}
+
+
+def test_a_branch_is_never_put_before_the_cluster_that_it_would_skip():
+    with DAG("d") as dag:
+        branch = task.branch(task_id="branch")(lambda: "ray.a.submit_job")()
+        with ray_cluster(CLUSTER) as cluster:
+            job = cluster.run("a", JOB)
+        EmptyOperator(task_id="before") >> branch >> job
+    assert upstream(dag)["ray.create_cluster"] == {"before"}
+
+
+def test_defaults_meant_for_other_tasks_neither_stop_a_job_nor_hide_its_failure():
+    defaults = {"soft_fail": True, "timeout": 60, "conn_id": "warehouse", "trigger_rule": "all_done", "namespace": "n"}
+    dag = ray_job_dag("d", cluster=CLUSTER, job=JOB, default_args=defaults, retry_delay="5m")
+    dag.validate()
+    watch = dag.get_task("watch_job")
+    assert (watch.soft_fail, watch._deadline({}), watch.conn_id, watch.namespace) == (False, None, None, None)
+    assert watch.retry_delay.total_seconds() == 300
+
+
+def test_the_users_own_failure_callback_stays():
+    with DAG("d", on_failure_callback=print) as dag:
+        for _ in range(2):
+            with ray_cluster(CLUSTER) as cluster:
+                cluster.run("a", JOB)
+    ours, theirs = dag.on_failure_callback
+    assert (len(ours.pairs), theirs) == (2, print)
+
+
+def test_a_task_outside_a_mapped_group_cannot_mean_one_of_its_clusters():
+    made = []
+    with DAG("d"):
+        task_group(lambda n: made.append(CreateRayClusterOperator(task_id="c", cluster=CLUSTER))).override(
+            group_id="g"
+        ).expand(n=[1])
+        with pytest.raises(SpecError, match="of the mapped group 'g'"):
+            DeleteRayClusterOperator(task_id="delete", cluster=made[0])
 
 
 def test_clusters_chain_as_task_groups_do():

@@ -104,7 +104,7 @@ def test_what_cannot_become_a_manifest(fields, name, message):
 def test_a_groups_shape_is_read_back_from_its_manifest():
     manifest = Cluster(image=IMAGE, workers=[Workers(gpus=2, cpus=1.5, ray_resources={"it's": 3})]).manifest("c")
     manifest["metadata"] |= {"uid": "u", "resourceVersion": "1"}
-    state = parse_cluster(manifest, [])
+    state = parse_cluster(manifest, nodes=[])
     assert state.groups["workers"].shape == {"CPU": 2, "GPU": 2, "memory": 2**32, "it's": 3}
     assert state.head_shape == {"memory": 2**32}
 

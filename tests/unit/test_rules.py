@@ -12,11 +12,11 @@ UNKNOWN = Outcome(status="unknown", retryable=False)
 
 
 def submit(tries, spec="a", run="monday"):
-    return Caller("submit", *tries, 1, spec, run)
+    return Caller("submit", *tries, 1, spec, run, try_id=f"{tries} of {run}")
 
 
 def sensor(tries, spec="a", run="monday"):
-    return Caller("sensor", *tries, 1, spec, run)
+    return Caller("sensor", *tries, 1, spec, run, try_id=f"{tries} of {run}")
 
 
 def attempt(*callers, **fields):
@@ -38,7 +38,9 @@ TABLE = {
     "a retry of the sensor, outcome unknown": (WATCHED, UNKNOWN, sensor(RETRY), Step.ADOPT),
     "a retry whose own attempt failed": (attempt(submit(FIRST), sensor(RETRY)), FAILED, sensor(RETRY), Step.ADOPT),
     "a retry with another spec": (WATCHED, None, sensor(RETRY, spec="b"), Step.START),
-    "a spec that renders differently in the sensor": (attempt(submit(FIRST)), None, sensor(FIRST, "b"), Step.ADOPT),
+    "the same, job succeeded": (WATCHED, SUCCEEDED, sensor(RETRY, spec="b"), Step.ADOPT),
+    "a run made again under its old id": (WATCHED, SUCCEEDED, submit(FIRST, run="friday"), Step.START),
+    "an edit between submit and sensor": (attempt(submit(FIRST)), None, sensor(FIRST, "b"), Step.ADOPT),
     "a clear of submit": (WATCHED, SUCCEEDED, submit(CLEARED), Step.START),
     "a clear of the sensor": (WATCHED, SUCCEEDED, sensor(CLEARED), Step.START),
     "a clear of a sensor that never looked": (attempt(submit(FIRST)), None, sensor(CLEARED), Step.START),

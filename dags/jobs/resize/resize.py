@@ -5,10 +5,11 @@ import logging
 
 import numpy as np
 import ray
+import ray.data
 
 from airflow_kuberay_runtime import set_result
 
-SIDE, THUMBNAIL, BATCH = 512, 64, 20
+SIDE, THUMBNAIL, BATCH = 256, 64, 25
 
 
 def draw(batch):

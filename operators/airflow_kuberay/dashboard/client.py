@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from airflow_kuberay.dashboard.load import Load, parse_load
 from airflow_kuberay.dashboard.packages import Package
 from airflow_kuberay.errors import PermanentError, Unreachable
+from airflow_kuberay.scaling.snapshot import Resources
 
 ENDED_STATUSES = ("SUCCEEDED", "FAILED", "STOPPED")
 
@@ -46,6 +47,8 @@ class RayJob:
     exit_code: int | None = None
     driver_node: str | None = None
     started: float | None = None
+    #: What the state API calls the job, once its driver has connected.
+    driver_id: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -114,14 +117,24 @@ class Dashboard:
 
     async def hosts_work(self, node_id: str) -> bool:
         """Whether a node has an actor or a running task, which need not reserve anything."""
-        for kind, state in (("actors", "ALIVE"), ("tasks", "RUNNING")):
-            query = (
-                f"/api/v0/{kind}?limit=1&filter_keys=node_id&filter_predicates=%3D&filter_values={node_id}"
-                f"&filter_keys=state&filter_predicates=%3D&filter_values={state}"
-            )
-            if (await self._get(query))["data"]["result"]["result"]:
-                return True
-        return False
+        return bool(
+            await self._state("actors", 1, node_id=node_id, state="ALIVE")
+            or await self._state("tasks", 1, node_id=node_id, state="RUNNING")
+        )
+
+    async def unplaced(self, driver_id: str) -> list[Resources]:
+        """What one job's waiting tasks, actors and bundles each need. The load report has all jobs' together."""
+        tasks = await self._state("tasks", 100, job_id=driver_id, state="PENDING_NODE_ASSIGNMENT")
+        actors = await self._state("actors", 100, job_id=driver_id, state="PENDING_CREATION")
+        groups = await self._state("placement_groups", 100, creator_job_id=driver_id, state="PENDING")
+        return [item.get("required_resources") or {} for item in tasks + actors] + [
+            bundle.get("unit_resources") or {} for group in groups for bundle in group.get("bundles") or ()
+        ]
+
+    async def _state(self, kind: str, limit: int, **equal: str) -> list[Any]:
+        filters = (f"filter_keys={key}&filter_predicates=%3D&filter_values={value}" for key, value in equal.items())
+        reply = await self._get(f"/api/v0/{kind}?limit={limit}&detail=1&{'&'.join(filters)}")
+        return list(reply["data"]["result"]["result"])
 
     async def _get(self, path: str, **params: str) -> Any:
         return _json(await self._call("GET", path, params=params))
@@ -166,5 +179,6 @@ def _parse_job(job: Mapping[str, Any]) -> RayJob:
         exit_code=job.get("driver_exit_code"),
         driver_node=job.get("driver_node_id"),
         started=job["start_time"] / 1000 if job.get("start_time") else None,
+        driver_id=job.get("job_id"),
         metadata=job.get("metadata") or {},
     )

@@ -38,8 +38,7 @@ class HttpRoute:
     async def request(
         self, method: str, path: str, params: Mapping[str, str], body: bytes | None, timeout_s: float
     ) -> Reply:
-        data = None if body is None else io.BytesIO(body)
-        async with self._open(method, path, params, aiohttp.ClientTimeout(total=timeout_s), data) as response:
+        async with self._open(method, path, params, aiohttp.ClientTimeout(total=timeout_s), body) as response:
             return Reply(response.status, await response.read())
 
     async def stream(self, path: str, params: Mapping[str, str], silence_s: float) -> AsyncGenerator[bytes]:
@@ -52,7 +51,7 @@ class HttpRoute:
 
     @asynccontextmanager
     async def _open(
-        self, method: str, path: str, params: Mapping[str, str], limits: aiohttp.ClientTimeout, data: io.BytesIO | None
+        self, method: str, path: str, params: Mapping[str, str], limits: aiohttp.ClientTimeout, data: bytes | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self._send(
@@ -70,4 +69,6 @@ class DirectRoute(HttpRoute):
         self._url = url.rstrip("/")
 
     def _send(self, method: str, path: str, **options: Any) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return self._session.request(method, self._url + path, **options)
+        # As a file, a large upload is sent in pieces and does not hold up the loop.
+        data = options.pop("data")
+        return self._session.request(method, self._url + path, data=data and io.BytesIO(data), **options)

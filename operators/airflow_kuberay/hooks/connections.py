@@ -32,7 +32,7 @@ def default_conn_id() -> str:
 
 
 def get_connection(conn_id: str) -> Connection:
-    """As in the cncf-kubernetes provider, an undefined default stands for the pod's account or the default kubeconfig."""
+    """As in cncf-kubernetes, an undefined default stands for the pod's account or the default kubeconfig."""
     if conn_id != _AMBIENT:
         try:
             return BaseHook.get_connection(conn_id)

@@ -7,28 +7,25 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import tenacity
-
 from airflow_kuberay.dashboard.submission import Submission
 from airflow_kuberay.errors import KubeRayError, PermanentError, Unreachable
 from airflow_kuberay.lifecycle.claims import claim
 from airflow_kuberay.lifecycle.clusters import AwaitReady, AwaitRemoval, Blueprint, lacking, missing_cluster, provide
 from airflow_kuberay.lifecycle.endings import try_to_stop
+from airflow_kuberay.lifecycle.feasibility import too_large
 from airflow_kuberay.lifecycle.leases import GUEST_TERMS, hold, why_gone
 from airflow_kuberay.lifecycle.rules import Caller, Step, marks_for, next_step
-from airflow_kuberay.lifecycle.sighting import sight
+from airflow_kuberay.lifecycle.sighting import Sighting, sight
 from airflow_kuberay.lifecycle.waiting import Log
 from airflow_kuberay.platforms.base import Platform
 from airflow_kuberay.platforms.states import ClusterState, Lease
 from airflow_kuberay.platforms.stored import Attempt, Outcome
 from airflow_kuberay.records import JobRef
-from airflow_kuberay.spec.job import Job, asks_for_resources
+from airflow_kuberay.spec.job import Job, driver_shape
 from airflow_kuberay.spec.names import Owner, attempt_name, digest
 from airflow_kuberay.spec.values import seconds
 
 SUPERSEDED = Outcome(status="stopped", message="The job was stopped to make way for its next attempt.")
-
-_PATIENCE_S = 120
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,8 @@ class Order:
     #: Zips the code, and so blocks.
     prepare: Callable[[], Submission]
     env: Mapping[str, str]
+    #: Tells Airflow of an attempt that is about to be sent. It blocks.
+    remember: Callable[[int, str], None] = lambda number, run_key: None
 
 
 @dataclass(frozen=True)
@@ -59,20 +58,14 @@ async def find_attempts(platform: Platform, cluster: str, key: str) -> list[Atte
     return await platform.attempts(lease, key) if lease else []
 
 
-@tenacity.retry(
-    retry=tenacity.retry_if_exception_type(Unreachable),
-    wait=tenacity.wait_random_exponential(multiplier=0.5, max=5),
-    stop=tenacity.stop_after_delay(_PATIENCE_S),
-    reraise=True,
-)
 async def ensure(
     platform: Platform, order: Order, caller: Caller, log: Log, submitted: JobRef | None = None
 ) -> Attempt | Wait:
     """Returns the attempt once Ray has it or it has ended. After a wait, call again."""
     attempts = await find_attempts(platform, order.cluster, order.owner.name)
     latest = attempts[-1] if attempts else None
-    seen = await sight(platform, latest) if latest else None
-    step = next_step(latest, (seen and seen.outcome) or None, caller, submitted)
+    seen = await _sight_or_hearsay(platform, latest) if latest else None
+    step = next_step(latest, seen.outcome if seen else None, caller, submitted)
     if step is Step.REFUSE:
         raise PermanentError(
             "The job's outcome is unknown: it was submitted, and its cluster has since gone with all record of it. "
@@ -80,7 +73,7 @@ async def ensure(
         )
     if step is Step.ADOPT and latest and seen:
         latest = await _amend(platform, latest, marks=latest.marks | {caller.role: caller.mark})
-        if seen.outcome or seen.ray_job or latest.stopping:
+        if seen.outcome or seen.ray_job or latest.stopping or latest.submitted_at:
             return await _note_submitted(platform, latest, log) if seen.ray_job else latest
 
     # Before anything is made: the code may be missing or too large.
@@ -89,6 +82,8 @@ async def ensure(
         return removal
     if (cluster := await platform.cluster(order.cluster, fresh=True)) is None or cluster.deleting:
         raise missing_cluster(platform, order.cluster)
+    if reason := too_large(driver_shape(order.job), cluster):
+        raise PermanentError(f"The job's driver {reason}")
     if step is not Step.ADOPT or latest is None:
         latest = await _add(platform, await _lease_for(platform, order, cluster), order, caller, step, latest)
     await claim(platform, latest, log)
@@ -101,7 +96,21 @@ async def ensure(
     cluster = await platform.cluster(order.cluster, fresh=True) or cluster
     if await lacking(platform, cluster):
         return AwaitReady(cluster.name, latest.created, latest.name)
-    return await _submit(platform, cluster, latest, order, submission, log)
+    try:
+        return await _submit(platform, cluster, latest, order, submission, log)
+    except PermanentError as error:
+        await try_to_stop(platform, latest.name, Outcome(status="failed", message=str(error), retryable=False), log)
+        raise
+
+
+async def _sight_or_hearsay(platform: Platform, attempt: Attempt) -> Sighting:
+    """A job that Ray is known to have can be adopted while Ray is silent. The watch then bears the silence."""
+    try:
+        return await sight(platform, attempt)
+    except Unreachable:
+        if attempt.submitted_at is None or (job := await platform.job(attempt.name, fresh=True)) is None:
+            raise
+        return Sighting(outcome=job.reported)
 
 
 async def _lease_for(platform: Platform, order: Order, cluster: ClusterState) -> Lease:
@@ -115,7 +124,8 @@ async def _lease_for(platform: Platform, order: Order, cluster: ClusterState) ->
 async def _add(
     platform: Platform, lease: Lease, order: Order, caller: Caller, step: Step, latest: Attempt | None
 ) -> Attempt:
-    key, job, number = order.owner.name, order.job, latest.number + 1 if latest else 1
+    key, job, last = order.owner.name, order.job, latest or caller.recollection
+    number = last.number + 1 if last else 1
     fresh_run_key = f"{key}-{digest(caller.run_started, caller.role, caller.max_tries, length=6)}"
     attempt = Attempt(
         name=attempt_name(key, lease.uid, number),
@@ -123,12 +133,12 @@ async def _add(
         number=number,
         lease=lease.name,
         cluster=order.cluster,
-        run_key=latest.run_key if latest and step is Step.RETRY else fresh_run_key,
+        run_key=last.run_key if last and step is Step.RETRY else fresh_run_key,
         created=time.time(),
         marks=marks_for(step, latest, caller),
         timeout=None if job.timeout is None else seconds(job.timeout),
         stop_grace=seconds(job.stop_grace),
-        driver_on_head=not asks_for_resources(job),
+        driver_on_head=not driver_shape(job),
     )
     await platform.add_attempt(lease, attempt, order.owner)
     return attempt
@@ -145,13 +155,10 @@ async def _submit(
     attempt = await _amend(platform, attempt, only_if=lambda it: it.session is None, **head)
     if attempt.stopping or attempt.outcome or attempt.session != head["session"]:
         return attempt
+    await asyncio.to_thread(order.remember, attempt.number, attempt.run_key)
     env = {"AIRFLOW_RAY_ATTEMPT": str(attempt.number), "AIRFLOW_RAY_RUN_KEY": attempt.run_key}
     metadata = order.owner.annotations | platform.job_metadata(attempt)
-    try:
-        await dashboard.submit(submission.request(attempt.name, {**platform.job_env(), **order.env, **env}, metadata))
-    except PermanentError as error:
-        await try_to_stop(platform, attempt.name, Outcome(status="failed", message=str(error), retryable=False), log)
-        raise
+    await dashboard.submit(submission.request(attempt.name, {**platform.job_env(), **order.env, **env}, metadata))
     log.info("Submitted the job %s (attempt %s) to %s.", attempt.name, attempt.number, cluster.name)
     return await _note_submitted(platform, attempt, log)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from airflow_kuberay.dashboard.client import Dashboard
 from airflow_kuberay.dashboard.load import Load
-from airflow_kuberay.errors import Conflict, KubeRayError
+from airflow_kuberay.errors import Conflict
 from airflow_kuberay.lifecycle.waiting import Log, meanwhile
 from airflow_kuberay.platforms.base import Platform
 from airflow_kuberay.platforms.shared import Shared
@@ -79,8 +79,8 @@ class Autoscaler:
             await self._step(idle_timeout, floor)
         except Conflict:
             self._report_time = 0
-        except KubeRayError as error:
-            self._warn_once(type(error).__name__, f"Autoscaling holds for now: {error}")
+        except Exception as error:
+            self._warn_once(type(error).__name__, f"Autoscaling holds for now: {type(error).__name__}: {error}")
 
     async def _step(self, idle_timeout: float, floor: ClusterState | None) -> None:
         cluster = await self._platform.cluster(self._name)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from airflow_kuberay.dashboard.driver_log import Mask
 from airflow_kuberay.errors import KubeRayError, PermanentError, Unreachable
 from airflow_kuberay.lifecycle import health
 from airflow_kuberay.lifecycle.leases import Keeper
@@ -18,6 +19,8 @@ from airflow_kuberay.spec.cluster import Cluster
 from airflow_kuberay.spec.names import Owner
 
 _FOREIGN_STARTUP_S = 1800
+# GPUs are billed meanwhile.
+_EVIDENCE_S = 5
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,12 @@ async def provide(
             log.info("An earlier cluster named %s is still going.", name)
         elif cluster.lost_head:
             log.info("%s Replacing the whole cluster.", health.head_loss(cluster))
-        elif replace_other_spec and cluster.settings and cluster.settings.spec_hash != Settings.of(spec).spec_hash:
+        elif cluster.settings is None or cluster.settings.spec_hash == Settings.of(spec).spec_hash:
+            return None
+        elif replace_other_spec:
             log.info("The cluster %s was made from another spec. Replacing it.", name)
         else:
+            log.warning("The cluster %s was made from another spec, and stays as it is since it is in use.", name)
             return None
         return AwaitRemoval(name, cluster.uid)
 
@@ -105,7 +111,10 @@ async def await_ready(waiter: Waiter, name: str, started: float | None) -> None:
         since = max(since, time.time() if cluster.queued else cluster.head.created if cluster.head else 0)
         limit = cluster.settings.startup_timeout if cluster.settings else _FOREIGN_STARTUP_S
         if missing and time.time() - since > limit:
-            failure = KubeRayError(f"Cluster.startup_timeout ({limit:g} s) passed while waiting for {missing}")
+            failure = KubeRayError(
+                f"Cluster.startup_timeout ({limit:g} s) passed while waiting for {missing.rstrip('.')}. "
+                "Raise it if that can take longer."
+            )
         if failure:
             await show_evidence(platform, cluster, waiter.log)
             raise failure
@@ -119,9 +128,11 @@ async def await_ready(waiter: Waiter, name: str, started: float | None) -> None:
 
 async def show_evidence(platform: Platform, cluster: ClusterState, log: Log) -> None:
     try:
-        lines = await platform.evidence(cluster)
-    except KubeRayError as error:
-        lines = [f"(not available: {error})"]
+        async with asyncio.timeout(_EVIDENCE_S):
+            lines = await platform.evidence(cluster)
+            lines = list(map(Mask(await platform.secrets(cluster)), lines)) if lines else []
+    except (KubeRayError, TimeoutError) as error:
+        lines = [f"(not available: {error or 'no answer'})"]
     if lines:
         log.info("Evidence from %s:\n%s", cluster.name, "\n".join(lines))
 

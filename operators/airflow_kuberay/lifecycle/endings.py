@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from airflow_kuberay.lifecycle.claims import release
 from airflow_kuberay.lifecycle.leases import hold
 from airflow_kuberay.lifecycle.logs import LogReader
@@ -12,7 +14,12 @@ from airflow_kuberay.platforms.stored import Attempt, Outcome
 
 
 async def conclude(
-    platform: Platform, attempt: Attempt, seen: Sighting, log: Log, reader: LogReader | None = None
+    platform: Platform,
+    attempt: Attempt,
+    seen: Sighting,
+    log: Log,
+    reader: LogReader | None = None,
+    casualties: Sequence[tuple[str, str]] = (),
 ) -> Outcome:
     """For an attempt that has been seen to end. The first outcome that is saved stands."""
     assert seen.outcome
@@ -24,7 +31,7 @@ async def conclude(
         if reader is None and seen.cluster and seen.ray_job:
             reader = await LogReader.open(platform, seen.cluster, seen.ray_job, log, show_from=None)
         if reader:
-            outcome = await reader.complete(seen.ray_job, outcome)
+            outcome = await reader.complete(seen.ray_job, outcome, casualties)
         elif outcome.succeeded and outcome.result is None:
             log.warning("The job succeeded, but its log went with the head. A result there is lost.")
         progress = {"shown_bytes": shown.shown_bytes} if shown else {}

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from airflow_kuberay.errors import KubeRayError, PermanentError
 from airflow_kuberay.platforms.states import ClusterState, Node
 
+_HEAD_DELETED = "it was deleted. Set retries=, and a retry builds a new cluster."
+
 
 def shortfall(cluster: ClusterState) -> str | None:
     """What keeps it from taking a job, in words that follow "Waiting for"."""
@@ -35,7 +37,7 @@ def hopeless(cluster: ClusterState) -> KubeRayError | None:
 
 def head_loss(cluster: ClusterState) -> str:
     trouble = cluster.head.trouble if cluster.head else None
-    return f"The head of {cluster.name} was lost: {trouble.text if trouble else 'it was deleted or evicted.'}"
+    return f"The head of {cluster.name} was lost: {trouble.text if trouble else _HEAD_DELETED}"
 
 
 def news(before: ClusterState | None, after: ClusterState) -> Iterator[str]:
@@ -48,6 +50,11 @@ def news(before: ClusterState | None, after: ClusterState) -> Iterator[str]:
         if before and node.ready and node.present and not (old and old.ready):
             yield f"{_title(node)} is ready."
     yield from (f"{_title(node)} has gone." for node in known.values())
+
+
+def casualties(cluster: ClusterState) -> Iterator[tuple[str, str]]:
+    """The name and the fate of each worker that has died."""
+    yield from ((node.name, node.trouble.text) for node in cluster.workers if node.trouble and node.trouble.fatal)
 
 
 def _title(node: Node) -> str:

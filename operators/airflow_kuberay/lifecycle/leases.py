@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 
-from airflow_kuberay.errors import KubeRayError
 from airflow_kuberay.lifecycle.waiting import Log
 from airflow_kuberay.platforms.base import Platform
 from airflow_kuberay.platforms.states import Lease
@@ -52,7 +51,7 @@ class Keeper:
         while True:
             try:
                 return await self.renew()
-            except KubeRayError as error:
+            except Exception as error:
                 if not warned:
                     self._log.warning("Cannot extend the lease %s, and will keep trying: %s", self.name, error)
                 warned = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 
 from airflow_kuberay.dashboard.client import Dashboard, RayJob
@@ -11,6 +12,7 @@ from airflow_kuberay.dashboard.driver_log import DriverLog, Mask
 from airflow_kuberay.errors import KubeRayError, Unreachable
 from airflow_kuberay.lifecycle.waiting import Log
 from airflow_kuberay.platforms.base import Platform
+from airflow_kuberay.platforms.outcomes import explain, outcome_of
 from airflow_kuberay.platforms.states import ClusterState
 from airflow_kuberay.platforms.stored import Outcome
 from airflow_kuberay_runtime import MAX_RESULT_BYTES, RESULT_PREFIX
@@ -53,7 +55,9 @@ class LogReader:
             pause_s = 0.5 if self.shown_bytes > before else min(2 * pause_s, _LONGEST_PAUSE_S)
             await asyncio.sleep(pause_s)
 
-    async def complete(self, job: RayJob | None, outcome: Outcome) -> Outcome:
+    async def complete(
+        self, job: RayJob | None, outcome: Outcome, casualties: Sequence[tuple[str, str]] = ()
+    ) -> Outcome:
         """Adds the result to a success, and the log's last lines to a failure."""
         whole = job is not None and (job.driver_node is None or await self._drain(job))
         self._driver_log.finish()
@@ -61,7 +65,9 @@ class LogReader:
             self._log.warning("The end of the driver's log has gone with its node. A result there is lost.")
         if outcome.succeeded:
             return self._with_result(outcome)
-        lines = self._driver_log.tail
+        lines = list(self._driver_log.tail)
+        if job and job.status == "FAILED" and outcome == outcome_of(job):
+            outcome = outcome.replace(message=explain(job, lines, casualties))
         tail = "\nThe last lines of its log:\n" + "\n".join(lines) if lines else ""
         return outcome.replace(message=self._mask(outcome.message) + tail)
 
@@ -98,4 +104,4 @@ def _masked(value: object, mask: Mask) -> object:
         return {mask(key): _masked(item, mask) for key, item in value.items()}
     if isinstance(value, list):
         return [_masked(item, mask) for item in value]
-    return mask(value) if isinstance(value, str) else value
+    return value if (masked := mask(str(value))) == str(value) else masked

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Literal
 
 from airflow_kuberay.platforms.stored import Attempt, Mark, Outcome
-from airflow_kuberay.records import JobRef
+from airflow_kuberay.records import JobRef, Record
 
 
 class Step(Enum):
@@ -20,6 +20,16 @@ class Step(Enum):
     REFUSE = auto()
 
 
+class Recollection(Record):
+    """The last attempt that a task had to do with since it was last cleared."""
+
+    max_tries: int
+    number: int
+    run_key: str
+    #: It was seen to fail, so nothing is in flight.
+    failed: bool
+
+
 @dataclass(frozen=True)
 class Caller:
     """The try of a task that wants the job to run."""
@@ -30,6 +40,9 @@ class Caller:
     retries: int
     spec_hash: str
     run_started: str
+    #: Airflow's id of this try.
+    try_id: str = ""
+    recollection: Recollection | None = None
 
     @property
     def was_cleared(self) -> bool:
@@ -43,6 +56,7 @@ class Caller:
     @property
     def mark(self) -> Mark:
         return Mark(
+            try_id=self.try_id,
             try_number=self.try_number,
             max_tries=self.max_tries,
             spec_hash=self.spec_hash,
@@ -53,12 +67,17 @@ class Caller:
 
 def next_step(latest: Attempt | None, ended: Outcome | None, caller: Caller, submitted: JobRef | None) -> Step:
     """`submitted` is what Airflow remembers of a submission, which outlasts the cluster."""
+    if latest is None and caller.recollection:
+        return Step.RETRY if caller.recollection.failed and caller.is_retry else Step.REFUSE
     if latest is None:
         return Step.START if submitted is None or _cleared_since_submission(submitted, caller) else Step.REFUSE
     own = latest.marks.get(caller.role)
-    if own and (own.try_number, own.max_tries) == (caller.try_number, caller.max_tries):
-        return Step.ADOPT
-    if _cleared_since(latest, caller) or (own and own.spec_hash != caller.spec_hash):
+    if own and own.try_number >= caller.try_number:
+        # With another id, the run was deleted and made again under its old name.
+        return Step.ADOPT if own.try_id == caller.try_id else Step.START
+    # An edit of the DAG is no reason to repeat work that is done. A clear is.
+    edited = own and own.spec_hash != caller.spec_hash and not (ended and ended.succeeded)
+    if edited or _cleared_since(latest, caller):
         return Step.START
     failure = ended or latest.stopping
     if caller.is_retry and failure and not failure.succeeded and failure.retryable:

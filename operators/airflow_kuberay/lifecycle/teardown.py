@@ -9,14 +9,14 @@ from contextlib import suppress
 from airflow_kuberay.errors import KubeRayError
 from airflow_kuberay.lifecycle.claims import release_all
 from airflow_kuberay.lifecycle.endings import stop
-from airflow_kuberay.lifecycle.waiting import Deadline, Pending, Waiter
+from airflow_kuberay.lifecycle.waiting import Deadline, Pending, Waiter, patiently
 from airflow_kuberay.platforms.base import Platform
 from airflow_kuberay.platforms.states import ClusterState, Lease
 from airflow_kuberay.platforms.stored import Attempt, Outcome
 
 _TORN_DOWN = Outcome(status="stopped", message="The job was stopped because its cluster was torn down.")
 # A job that cannot be reached in this time, beyond its grace, goes with its cluster.
-_STOP_SLACK_S = 8
+STOP_SLACK_S = 6
 _REMOVAL_S = 900
 
 
@@ -61,11 +61,11 @@ async def tear_down(waiter: Waiter, name: str, uid: str | None, lease_uid: str |
 
 
 async def abandon(waiter: Waiter, name: str) -> None:
-    """After a failed creation, since Airflow skips the teardown of a setup that failed."""
+    """Where the teardown task will not run: after its setup failed, or its run timed out."""
     platform = waiter.platform
     try:
-        cluster, lease = await platform.cluster(name, fresh=True), await platform.lease(name)
-        if platform.provisions and (cluster or lease):
+        cluster, lease = await patiently(lambda: platform.cluster(name, fresh=True)), await platform.lease(name)
+        if cluster or lease:
             uids = cluster.uid if cluster else None, lease.uid if lease else None
             await tear_down(waiter.unhurried(), name, *uids, failed=True)
     except KubeRayError as error:
@@ -108,7 +108,7 @@ def _keeps_head(cluster: ClusterState, attempts: list[Attempt], failed: bool = F
 
 
 async def _stop_briefly(waiter: Waiter, attempt: Attempt) -> None:
-    limit_s = attempt.stop_grace + _STOP_SLACK_S
+    limit_s = attempt.stop_grace + STOP_SLACK_S
     if not waiter.platform.provisions:
         # No removal follows that would end the job, so failing to stop it is a failure.
         message = f"The job {attempt.name} could not be stopped, and may still be running."

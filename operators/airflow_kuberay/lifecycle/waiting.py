@@ -9,12 +9,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
+import tenacity
+
 from airflow_kuberay.errors import Conflict, KubeRayError, PermanentError, Unreachable
 from airflow_kuberay.platforms.base import Platform
 from airflow_kuberay.records import Part
 
 T = TypeVar("T")
 
+_PATIENCE_S = 120
 _LONGEST_SILENCE_S = 1800
 
 
@@ -74,7 +77,7 @@ class Waiter:
                     seen = Pending()
                 except Unreachable as error:
                     seen, silent_since = Pending(), self._bear(error, silent_since)
-                    await asyncio.sleep(1)
+                    await asyncio.sleep(max(1, error.retry_after_s))
                 else:
                     silent_since = None
                 if not isinstance(seen, Pending):
@@ -94,6 +97,21 @@ class Waiter:
         if time.monotonic() - silent_since > _LONGEST_SILENCE_S:
             raise KubeRayError(f"Gave up after {_LONGEST_SILENCE_S // 60} minutes. {error}")
         return silent_since
+
+
+async def patiently(step: Callable[[], Awaitable[T]]) -> T:
+    """Repeats a task's own step through an outage as long as a restart of the API server."""
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type((Unreachable, Conflict)),
+        wait=tenacity.wait_random_exponential(multiplier=0.5, max=5),
+        stop=tenacity.stop_after_delay(_PATIENCE_S),
+        reraise=True,
+    )
+
+    async def once() -> T:
+        return await step()
+
+    return await retrying(once)
 
 
 @asynccontextmanager

@@ -12,6 +12,7 @@ from airflow_kuberay.lifecycle.autoscaler import autoscaling, can_scale
 from airflow_kuberay.lifecycle.claims import release
 from airflow_kuberay.lifecycle.clusters import show_evidence
 from airflow_kuberay.lifecycle.endings import ask_to_stop, conclude
+from airflow_kuberay.lifecycle.feasibility import DemandCheck
 from airflow_kuberay.lifecycle.leases import Keeper, why_gone
 from airflow_kuberay.lifecycle.logs import LogReader
 from airflow_kuberay.lifecycle.sighting import Sighting, sight
@@ -22,6 +23,9 @@ from airflow_kuberay.platforms.stored import Attempt, Outcome
 _SAVE_PROGRESS_S = 10
 # How long Ray may be silent before we do without it.
 _SILENCE_S = 30
+_LONG_SILENCE_S = 600
+# How long after a worker died a failure may be its doing.
+_AFTERMATH_S = 180
 
 
 async def watch(waiter: Waiter, name: str, *, owns: bool) -> Outcome:
@@ -51,6 +55,8 @@ class _Watcher:
         self._keeper: Keeper | None = None
         self._reader: LogReader | None = None
         self._cluster: ClusterState | None = None
+        self._casualties: dict[tuple[str, str], float] = {}
+        self._demand = DemandCheck(self._platform)
         self._heard_at = self._saved_at = time.monotonic()
 
     async def look(self) -> Outcome | Pending:
@@ -66,7 +72,11 @@ class _Watcher:
         await self._keep_lease(attempt.lease)
         try:
             seen = await sight(self._platform, attempt)
-            if self._owns and not seen.outcome and (why := attempt.stopping or self._reason_to_stop(attempt, seen)):
+            if (
+                self._owns
+                and not seen.outcome
+                and (why := attempt.stopping or await self._reason_to_stop(attempt, seen))
+            ):
                 attempt, seen = await ask_to_stop(self._platform, self._name, why) or (attempt, seen)
         except Unreachable:
             if not (seen := await self._do_without_ray(job, attempt)).outcome:
@@ -95,21 +105,37 @@ class _Watcher:
             return Pending(f"{self._name}, which is {job.phase}")
         return await self._read_to_end(seen, job.reported)
 
-    def _reason_to_stop(self, attempt: Attempt, seen: Sighting) -> Outcome | None:
+    async def _reason_to_stop(self, attempt: Attempt, seen: Sighting) -> Outcome | None:
         if (deadline := self._waiter.deadline) and deadline.passed:
             return Outcome(status="stopped", message=deadline.message, retryable=deadline.retryable)
         if attempt.timeout and attempt.submitted_at and time.time() > attempt.submitted_at + attempt.timeout:
-            return Outcome(status="stopped", message=f"The job ran past Job.timeout ({attempt.timeout:g} s).")
+            return Outcome(
+                status="stopped",
+                message=f"The job ran past Job.timeout ({attempt.timeout:g} s). Raise that if it needs longer.",
+            )
+        if attempt.submitted_at is None and await self._is_forsaken(attempt):
+            return Outcome(status="failed", message="The task that began this attempt never submitted it. See its log.")
         if seen.cluster and seen.cluster.settings and (error := health.hopeless(seen.cluster)):
             return Outcome(status="failed", message=str(error), retryable=not isinstance(error, PermanentError))
+        if seen.cluster and seen.ray_job and (reason := await self._demand.check(seen.cluster, seen.ray_job)):
+            return Outcome(status="failed", message=f"A task or an actor of the job {reason}", retryable=False)
         return None
 
+    async def _is_forsaken(self, attempt: Attempt) -> bool:
+        cluster = await self._platform.cluster(attempt.cluster)
+        startup_s = cluster.settings.startup_timeout if cluster and cluster.settings else 0
+        return not (cluster and cluster.queued) and time.time() > attempt.created + startup_s + _LONG_SILENCE_S
+
     async def _do_without_ray(self, job: JobState, attempt: Attempt) -> Sighting:
-        if time.monotonic() - self._heard_at < _SILENCE_S:
+        if (silent_s := time.monotonic() - self._heard_at) < _SILENCE_S:
             return Sighting()
         if job.reported:
-            return Sighting(outcome=job.reported)
-        if self._owns and (why := attempt.stopping or self._reason_to_stop(attempt, Sighting())):
+            if self._owns and attempt.driver_on_head:
+                await release(self._platform, attempt, self._log)
+            # Only Ray has the result, so a success waits longer for it.
+            patient = job.reported.succeeded and silent_s < _LONG_SILENCE_S
+            return Sighting(outcome=None if patient else job.reported)
+        if self._owns and (why := attempt.stopping or await self._reason_to_stop(attempt, Sighting())):
             # No outcome is saved, so a retry first makes sure that this attempt has stopped.
             await self._platform.amend_attempt(self._name, lambda it: it.replace(stopping=it.stopping or why))
             await release(self._platform, attempt, self._log)
@@ -129,6 +155,8 @@ class _Watcher:
         if cluster is None or ray_job is None:
             return
         before, self._cluster = self._cluster, cluster
+        for name, fate in health.casualties(cluster):
+            self._casualties.setdefault((name, fate), time.monotonic())
         for line in health.news(before, cluster):
             self._log.info("%s", line)
         scales = self._owns and can_scale(cluster) and not cluster.has_own_autoscaler and not once
@@ -139,6 +167,9 @@ class _Watcher:
             self._reader = await LogReader.open(self._platform, cluster, ray_job, self._log, show_from=shown_bytes)
             if not seen.outcome:
                 await self._following.enter_async_context(meanwhile(self._reader.follow(ray_job)))
+
+    def _recent_casualties(self) -> list[tuple[str, str]]:
+        return [it for it, seen_at in self._casualties.items() if time.monotonic() - seen_at < _AFTERMATH_S]
 
     async def _save_progress(self, attempt: Attempt) -> None:
         """So that a watch which takes over repeats little of the log."""
@@ -152,7 +183,7 @@ class _Watcher:
         if not outcome.succeeded and seen.cluster:
             await show_evidence(self._platform, seen.cluster, self._log)
         if self._owns:
-            outcome = await conclude(self._platform, attempt, seen, self._log, self._reader)
+            outcome = await conclude(self._platform, attempt, seen, self._log, self._reader, self._recent_casualties())
         elif attempt.outcome is None:
             outcome = await self._read_to_end(seen, outcome)
         if not outcome.succeeded:

@@ -29,6 +29,8 @@ class Trouble:
     hopeless: bool = False
     #: Nor will a retry.
     permanent: bool = False
+    #: It was working and has died, which may be why a job fails.
+    fatal: bool = False
 
 
 @dataclass(frozen=True)

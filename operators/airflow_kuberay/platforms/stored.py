@@ -81,6 +81,7 @@ class Outcome(Part):
 class Mark(Part):
     """The try of a task that started or adopted an attempt."""
 
+    try_id: str
     try_number: int
     #: A clear raises this; a retry does not.
     max_tries: int

@@ -96,6 +96,8 @@ def command_line(job: Job) -> str:
     return " ".join([job.entrypoint, *map(shlex.quote, job.args)])
 
 
-def asks_for_resources(job: Job) -> bool:
-    """Otherwise Ray runs the driver on the head."""
-    return bool(job.driver_cpus or job.driver_gpus or job.driver_memory or job.driver_resources)
+def driver_shape(job: Job) -> dict[str, float]:
+    """Of a rendered job. If it is empty, Ray runs the driver on the head."""
+    memory = values.quantity(job.driver_memory or 0)
+    shape = {"CPU": job.driver_cpus, "GPU": job.driver_gpus, "memory": memory, **job.driver_resources}
+    return {name: float(amount) for name, amount in shape.items() if amount}

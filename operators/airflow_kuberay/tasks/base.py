@@ -18,7 +18,7 @@ from airflow.providers.common.compat.sdk import (
 
 from airflow_kuberay.errors import KubeRayError, PermanentError, SpecError
 from airflow_kuberay.hooks.connections import default_conn_id, get_connection, namespace_for, open_platform
-from airflow_kuberay.lifecycle.waiting import Deadline
+from airflow_kuberay.lifecycle.waiting import Deadline, patiently
 from airflow_kuberay.platforms.base import Platform
 from airflow_kuberay.records import ClusterRef
 from airflow_kuberay.spec.base import is_template, templates_in
@@ -43,7 +43,7 @@ class Run:
     def call(self, step: Callable[[Platform], Awaitable[T]]) -> T:
         async def on_platform() -> T:
             async with open_platform(self.connection, self.namespace) as platform:
-                return await step(platform)
+                return await patiently(lambda: step(platform))
 
         return run_blocking(on_platform())
 
@@ -102,6 +102,11 @@ class RayTask(BaseOperator):
     def _join(self, task: RayTask) -> None:
         """Works where that task works, after it."""
         self.conn_id, self.namespace = task.conn_id, task.namespace
+        group = task.get_closest_mapped_task_group()
+        if group and self.get_dag() and group is not self.get_closest_mapped_task_group():
+            raise SpecError(
+                f"{self.task_id} is given {task.task_id}, of the mapped group {group.group_id!r}. Move it in."
+            )
         if task.get_dag() and self.get_dag() and task.task_id not in self.upstream_task_ids:
             self.set_upstream(task)
 

@@ -19,8 +19,9 @@ from airflow_kuberay.lifecycle.leases import hold
 from airflow_kuberay.lifecycle.rules import Caller
 from airflow_kuberay.spec.cluster import Cluster
 from airflow_kuberay.spec.job import Job
-from airflow_kuberay.spec.names import Owner, digest
+from airflow_kuberay.spec.names import Owner
 from airflow_kuberay.tasks.base import Run
+from airflow_kuberay.tasks.memory import recall, remember
 from airflow_kuberay.tasks.secrets import secret_values
 from airflow_kuberay.triggers import RayClusterTrigger, RayJobTrigger, RayTrigger
 
@@ -39,27 +40,37 @@ def dag_folder(context: Mapping[str, Any]) -> Path:
 
 def order_for(context: Any, job: Job, submitter: Owner, cluster: str, blueprint: Blueprint | None) -> Order:
     env = context_to_airflow_vars(context, in_env_var_format=True)
-    return Order(job, submitter, cluster, blueprint, functools.partial(prepare, job, dag_folder(context)), env)
+    preparing = functools.partial(prepare, job, dag_folder(context))
+    return Order(job, submitter, cluster, blueprint, preparing, env, functools.partial(remember, context))
 
 
-def caller_for(context: Mapping[str, Any], role: Literal["submit", "sensor"], job: Job) -> Caller:
+def caller_for(context: Mapping[str, Any], role: Literal["submit", "sensor"], spec_hash: str) -> Caller:
     ti, started = context["ti"], context["dag_run"].start_date
     return Caller(
         role=role,
         try_number=ti.try_number,
         max_tries=ti.max_tries,
         retries=context["task"].retries or 0,
-        spec_hash=digest(job.serialize()),
+        spec_hash=spec_hash,
         run_started=f"{started.timestamp():.3f}" if started else "",
+        try_id=str(ti.id),
+        recollection=recall(context),
     )
 
 
-def trigger_for(run: Run, wait: Wait) -> RayTrigger:
+def trigger_for(run: Run, wait: Wait, *, run_owns_cluster: bool = True) -> RayTrigger:
     if isinstance(wait, AwaitStop):
         return run.trigger(RayJobTrigger, job=wait.job, until="stopped")
     if isinstance(wait, AwaitRemoval):
         return run.trigger(RayClusterTrigger, cluster=wait.cluster, until="removed", uid=wait.uid)
-    return run.trigger(RayClusterTrigger, cluster=wait.cluster, until="ready", since=wait.since, job=wait.job)
+    return run.trigger(
+        RayClusterTrigger,
+        cluster=wait.cluster,
+        until="ready",
+        since=wait.since,
+        job=wait.job,
+        run_owns_cluster=run_owns_cluster,
+    )
 
 
 def hold_for(run: Run, cluster: str, pause_s: float) -> None:

@@ -120,7 +120,10 @@ def _parse_ref(field: str, value: object, kind: type[Ref]) -> Ref | None:
         raise SpecError(f"{field}={value!r} is not the output of a {_MAKERS[field]}. Pass that, or a name.") from None
 
 
+def deployment() -> str:
+    return conf.get("kuberay", "deployment", fallback="") or conf.get("api", "base_url", fallback="") or ""
+
+
 def _owner(context: Mapping[str, Any], task_id: str, map_index: int | None) -> Owner:
-    deployment = conf.get("kuberay", "deployment", fallback="") or conf.get("api", "base_url", fallback="")
     ti = context["ti"]
-    return Owner(deployment or "", ti.dag_id, ti.run_id, task_id, -1 if map_index is None else map_index)
+    return Owner(deployment(), ti.dag_id, ti.run_id, task_id, -1 if map_index is None else map_index)

@@ -87,9 +87,7 @@ class ClusterGroup(_Node):
         create = self._wiring.create
         direct, awaited_by_each = set(), []
         for tasks in self._wiring.jobs:
-            before = {*tasks.submit.upstream_list, *(coming if tasks is job else ())}
-            # Under another rule the job may start without them.
-            before = before if tasks.submit.trigger_rule == "all_success" else set()
+            before = _past_branches([*tasks.submit.upstream_list, *(coming if tasks is job else ())])
             direct |= before
             awaited_by_each.append(before.union(*(task.get_flat_relatives(upstream=True) for task in before)))
         needs_cluster = {create, *create.get_flat_relatives(upstream=False)}
@@ -124,3 +122,11 @@ class JobRun(_Node):
     def update_relative(self, other: Any, upstream: bool = True, edge_modifier: Any = None) -> None:
         if upstream:
             self._cluster._put_off_creation(self._tasks, other.leaves)
+
+
+def _past_branches(tasks: Iterable[Any]) -> set[Any]:
+    """A branch skips each child that it does not name, so creation may only wait for what comes before it."""
+    found = set()
+    for task in tasks:
+        found |= _past_branches(task.upstream_list) if task.inherits_from_skipmixin else {task}
+    return found

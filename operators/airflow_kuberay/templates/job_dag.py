@@ -21,7 +21,7 @@ def ray_job_dag(
     job: Job,
     conn_id: str | None = None,
     retries: int | None = None,
-    retry_delay: timedelta | float | None = None,
+    retry_delay: timedelta | float | str | None = None,
     outlets: Sequence[Any] | None = None,
     deferrable: bool = True,
     **dag_arguments: Any,

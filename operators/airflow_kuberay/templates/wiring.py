@@ -9,6 +9,7 @@ from typing import Any
 from airflow.providers.common.compat.sdk import TriggerRule
 from airflow.providers.standard.operators.empty import EmptyOperator
 
+from airflow_kuberay.errors import SpecError
 from airflow_kuberay.operators import (
     AutoscaleRayClusterOperator,
     CreateRayClusterOperator,
@@ -19,6 +20,8 @@ from airflow_kuberay.sensors import RayJobSensor
 from airflow_kuberay.spec.base import is_template
 from airflow_kuberay.spec.cluster import Cluster
 from airflow_kuberay.spec.job import Job
+from airflow_kuberay.spec.values import seconds
+from airflow_kuberay.tasks.run_failure import remove_on_failure
 
 # The rest of a job's arguments concern its outcome, and go to the sensor alone.
 _ALSO_FOR_SUBMIT = {
@@ -27,7 +30,21 @@ _ALSO_FOR_SUBMIT = {
     *("on_failure_callback", "email", "email_on_failure", "execution_timeout"),
 }
 # These decide whether the job starts at all.
-_ONLY_FOR_SUBMIT = {"trigger_rule", "depends_on_past", "wait_for_downstream"}
+_ONLY_FOR_SUBMIT = {"depends_on_past", "wait_for_downstream"}
+# Said outright, since a DAG's default_args are meant for its other tasks: these would stop a job or hide its failure.
+_SENSOR_DEFAULTS: dict[str, Any] = {
+    "timeout": None,
+    "mode": None,
+    "soft_fail": False,
+    "never_fail": False,
+    "silent_fail": False,
+}
+_NOT_FOR_A_JOB = {
+    "conn_id": "Use ray_cluster(conn_id=).",
+    "namespace": "Use Cluster(namespace=).",
+    "task_id": "The job's name serves for that.",
+    "trigger_rule": "Airflow allows none after a setup task. Put a task with that rule before the job.",
+}
 
 
 @dataclass(frozen=True)
@@ -43,28 +60,23 @@ class Wiring:
     def __init__(self, cluster: Cluster, conn_id: str | None, deferrable: bool) -> None:
         self.jobs: list[JobTasks] = []
         self._deferrable = deferrable
-        where: dict[str, Any] = {} if conn_id is None else {"conn_id": conn_id}
         self.create = CreateRayClusterOperator(
-            task_id="create_cluster", cluster=cluster, deferrable=deferrable, **where
+            task_id="create_cluster", cluster=cluster, conn_id=conn_id, deferrable=deferrable
         )
 
     def add_job(self, job: Job, arguments: dict[str, Any]) -> JobTasks:
-        deferrable = arguments.get("deferrable", self._deferrable)
+        for name in arguments.keys() & _NOT_FOR_A_JOB.keys():
+            raise SpecError(f"{name}={arguments[name]!r} is not an argument of a job. {_NOT_FOR_A_JOB[name]}")
+        if isinstance(delay := arguments.get("retry_delay"), str):
+            arguments = arguments | {"retry_delay": _delay(delay)}
+        common = {"deferrable": arguments.get("deferrable", self._deferrable), "trigger_rule": TriggerRule.ALL_SUCCESS}
         for_submit = {name: value for name, value in arguments.items() if name in _ALSO_FOR_SUBMIT | _ONLY_FOR_SUBMIT}
         for_sensor = {name: value for name, value in arguments.items() if name not in _ONLY_FOR_SUBMIT}
-        submit = SubmitRayJobOperator(
-            task_id="submit_job", cluster=self.create, job=job, deferrable=deferrable, **for_submit
-        )
-        # A DAG's default of "all_done" would have the sensor start a job whose submission was meant not to happen.
-        after_submit: dict[str, Any] = {
-            "job": submit,
-            "deferrable": deferrable,
-            "trigger_rule": TriggerRule.ALL_SUCCESS,
-        }
-        watch = RayJobSensor(task_id="watch_job", **for_sensor | after_submit)
+        submit = SubmitRayJobOperator(task_id="submit_job", cluster=self.create, job=job, **for_submit | common)
+        watch = RayJobSensor(task_id="watch_job", job=submit, **_SENSOR_DEFAULTS | for_sensor | common)
         autoscale = None
         if _may_scale(self.create.cluster):
-            autoscale = AutoscaleRayClusterOperator(task_id="autoscale", execution_timeout=None, **after_submit)
+            autoscale = AutoscaleRayClusterOperator(task_id="autoscale", job=submit, execution_timeout=None, **common)
         self.jobs.append(JobTasks(submit, watch, autoscale))
         return self.jobs[-1]
 
@@ -80,9 +92,17 @@ class Wiring:
         )
         delete.as_teardown(setups=self.create, on_failure_fail_dagrun=True)
         delete.set_upstream([task for job in self.jobs for task in (job.watch, job.autoscale) if task])
+        remove_on_failure(delete.dag, self.create.task_id, delete.task_id)
         # A run's state comes from its leaves. With the teardown as the only one, a failed job would be green.
         finish = EmptyOperator(task_id="finish", trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS)
         finish.set_upstream([job.watch for job in self.jobs])
+
+
+def _delay(text: str) -> timedelta:
+    try:
+        return timedelta(seconds=seconds(text))
+    except ValueError as error:
+        raise SpecError(f"retry_delay={text!r} {error}.") from None
 
 
 def _may_scale(cluster: Cluster) -> bool:

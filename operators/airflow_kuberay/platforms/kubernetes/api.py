@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import json
 import ssl
 import time
@@ -18,7 +19,7 @@ from aiolimiter import AsyncLimiter
 
 from airflow_kuberay.dashboard.routes import describe_failure, new_session
 from airflow_kuberay.errors import Unreachable
-from airflow_kuberay.platforms.kubernetes.refusals import Throttled, refusal
+from airflow_kuberay.platforms.kubernetes.refusals import refusal
 
 Object = dict[str, Any]
 
@@ -53,6 +54,7 @@ CLUSTERS = Kind("/apis/ray.io/v1", "rayclusters")
 RAY_JOBS = Kind("/apis/ray.io/v1", "rayjobs")
 LEASES = Kind("/apis/batch/v1", "jobs")
 PODS = Kind("/api/v1", "pods")
+EVENTS = Kind("/api/v1", "events")
 SECRETS = Kind("/api/v1", "secrets")
 SERVICES = Kind("/api/v1", "services")
 
@@ -103,6 +105,13 @@ class Api:
     async def delete(self, path: str, **options: Any) -> None:
         await self._call("DELETE", path, body=options)
 
+    async def text(self, path: str, **params: str) -> str:
+        """One try, for a pod's log. Empty if there is none to be had."""
+        with suppress(aiohttp.ClientError, OSError):
+            async with self.send("GET", path, params=params, timeout=aiohttp.ClientTimeout(total=5)) as response:
+                return await response.text(errors="replace") if response.status == 200 else ""
+        return ""
+
     async def watch(self, path: str, selector: str, version: str) -> AsyncGenerator[Object]:
         """The server ends each watch on time, so a longer silence is a dead connection."""
         params = {"labelSelector": selector, "resourceVersion": version, "timeoutSeconds": str(_WATCH_S)}
@@ -119,22 +128,32 @@ class Api:
 
     @asynccontextmanager
     async def send(
-        self, method: str, path: str, headers: Mapping[str, str] | None = None, **options: Any
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str] | None = None,
+        data: bytes | None = None,
+        **options: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        await self._budget.acquire()
-        access = await self._current_access()
-        async with self.session.request(
-            method,
-            access.url + path,
-            headers={**access.headers, **(headers or {})},
-            ssl=access.tls,
-            server_hostname=access.server_name,
-            proxy=access.proxy,
-            **options,
-        ) as response:
-            if response.status == 401 and access is self._access:
+        # A token can expire at any time, so a refusal gets one more try with new credentials.
+        for last_try in (False, True):
+            await self._budget.acquire()
+            access = await self._current_access()
+            async with self.session.request(
+                method,
+                access.url + path,
+                data=io.BytesIO(data) if data is not None else None,
+                headers={**access.headers, **(headers or {})},
+                ssl=access.tls,
+                server_hostname=access.server_name,
+                proxy=access.proxy,
+                **options,
+            ) as response:
+                if response.status != 401 or last_try:
+                    yield response
+                    return
+            if access is self._access:
                 self._access_until = 0
-            yield response
 
     async def _current_access(self) -> Access:
         async with self._loading:
@@ -160,7 +179,7 @@ class Api:
         must_exist: bool = False,
     ) -> Object | None:
         options = {"params": params, "timeout": aiohttp.ClientTimeout(total=15)}
-        data = None if body is None else json.dumps(body)
+        data = None if body is None else json.dumps(body).encode()
         try:
             async with self.send(method, path, {"Content-Type": content_type}, data=data, **options) as response:
                 content = await response.read()
@@ -183,4 +202,4 @@ class Api:
 
 def _pause_before_retry(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
-    return _backoff(state) + (error.retry_after_s if isinstance(error, Throttled) else 0)
+    return _backoff(state) + (error.retry_after_s if isinstance(error, Unreachable) else 0)

@@ -6,9 +6,9 @@ import asyncio
 import base64
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 
 import tenacity
+from cachetools import LRUCache
 
 from airflow_kuberay.dashboard.client import Dashboard
 from airflow_kuberay.dashboard.routes import DirectRoute
@@ -28,6 +28,7 @@ from airflow_kuberay.platforms.kubernetes.api import (
     Object,
 )
 from airflow_kuberay.platforms.kubernetes.informer import Informer
+from airflow_kuberay.platforms.kubernetes.inspector import Inspector
 from airflow_kuberay.platforms.kubernetes.leases import lease_manifest, parse_lease, renewal
 from airflow_kuberay.platforms.kubernetes.objects import dig, guarded, metadata, record_of
 from airflow_kuberay.platforms.kubernetes.pods import CLUSTER_LABEL
@@ -42,7 +43,7 @@ from airflow_kuberay.spec.manifest import FIRST_RAY_WITH_TOKENS, cluster_manifes
 from airflow_kuberay.spec.merge import merge
 from airflow_kuberay.spec.names import Owner, secret_name
 
-_REMEMBERED_CLUSTERS = 1000
+_REMEMBERED_CLUSTERS = 10_000
 
 _until_unopposed = tenacity.retry(
     retry=tenacity.retry_if_exception_type(Conflict),
@@ -52,18 +53,13 @@ _until_unopposed = tenacity.retry(
 )
 
 
-@dataclass(frozen=True)
-class _Entrance:
-    dashboard: Dashboard
-    token: str | None = field(repr=False)
-
-
 class KubernetesPlatform(Platform):
     def __init__(self, api: Api, namespace: str, dashboard_url: str | None) -> None:
         super().__init__(namespace)
         self._api = api
         self._dashboard_url = dashboard_url
-        self._entrances: dict[str, _Entrance] = {}
+        self._inspector = Inspector(api, namespace)
+        self._dashboards: LRUCache[str, Dashboard] = LRUCache(_REMEMBERED_CLUSTERS)
 
         def informer(kind: Kind, selector: str, *key: str) -> Informer:
             return Informer(api, self._path(kind), selector, lambda item: dig(item, "metadata", *key), self.announce)
@@ -124,7 +120,9 @@ class KubernetesPlatform(Platform):
         pods = None if fresh or cluster is None else self._informers[PODS].cached(name)
         if pods is None:
             pods, _ = await self._api.list(self._path(PODS), f"{CLUSTER_LABEL}={name},ray.io/node-type")
-        return rayclusters.parse_cluster(cluster, pods) if cluster else rayclusters.remains(name, pods)
+        if cluster is None:
+            return rayclusters.remains(name, pods)
+        return rayclusters.parse_cluster(cluster, *await self._inspector.examine(cluster, pods))
 
     async def resize(self, cluster: ClusterState, sizes: Mapping[str, Size], claims: Claims | None = None) -> None:
         patch = rayclusters.resize_patch(cluster, sizes, claims)
@@ -139,14 +137,16 @@ class KubernetesPlatform(Platform):
         await self._delete(CLUSTERS, cluster.name, cluster.uid, "Foreground")
 
     async def dashboard(self, cluster: ClusterState) -> Dashboard:
-        return (await self._entrance(cluster)).dashboard
+        if (dashboard := self._dashboards.get(cluster.uid)) is None:
+            dashboard = self._dashboards[cluster.uid] = await self._find_dashboard(cluster)
+        return dashboard
 
     async def secrets(self, cluster: ClusterState) -> list[str]:
-        values = [(await self._entrance(cluster)).token]
-        if manifest := await self._read(CLUSTERS, cluster.name, fresh=False):
-            for name, key in set(rayclusters.secret_references(manifest)):
+        values = []
+        if manifest := await self._api.get(self._path(CLUSTERS, cluster.name)):
+            for source in {rayclusters.token_source(manifest), *rayclusters.secret_references(manifest)}:
                 with suppress(Forbidden):
-                    values.append(await self._secret(name, key))
+                    values.append(await self._secret(*source) if isinstance(source, tuple) else source)
         return [value for value in values if value]
 
     async def attempts(self, lease: Lease, key: str | None = None) -> list[Attempt]:
@@ -169,6 +169,9 @@ class KubernetesPlatform(Platform):
     async def job(self, name: str, *, fresh: bool = False) -> JobState | None:
         rayjob = await self._read(RAY_JOBS, name, fresh)
         return parse_job(rayjob) if rayjob else None
+
+    async def evidence(self, cluster: ClusterState) -> list[str]:
+        return await self._inspector.evidence(cluster)
 
     def _path(self, kind: Kind, name: str = "") -> str:
         return kind.path(self.namespace, name)
@@ -208,9 +211,7 @@ class KubernetesPlatform(Platform):
         encoded = dig(await self._api.get(self._path(SECRETS, name)), "data", key)
         return (encoded and base64.b64decode(encoded).decode(errors="replace")) or None
 
-    async def _entrance(self, state: ClusterState) -> _Entrance:
-        if state.uid in self._entrances:
-            return self._entrances[state.uid]
+    async def _find_dashboard(self, state: ClusterState) -> Dashboard:
         cluster = await self._api.get(self._path(CLUSTERS, state.name))
         if cluster is None or cluster["metadata"]["uid"] != state.uid:
             raise Unreachable(f"The cluster {state.name} has gone.")
@@ -218,11 +219,7 @@ class KubernetesPlatform(Platform):
         token = await self._secret(*source) if isinstance(source, tuple) else source
         if source and not token:
             raise Unreachable(f"The Secret {source[0]} with Ray's token does not exist yet.")
-        token = token and token.strip()
-        if len(self._entrances) >= _REMEMBERED_CLUSTERS:
-            del self._entrances[next(iter(self._entrances))]
-        self._entrances[state.uid] = _Entrance(self._route_to(cluster, token), token)
-        return self._entrances[state.uid]
+        return self._route_to(cluster, token and token.strip())
 
     def _route_to(self, cluster: Object, token: str | None) -> Dashboard:
         service = rayclusters.head_service(cluster)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from airflow_kuberay.platforms.kubernetes.api import Object
-from airflow_kuberay.platforms.kubernetes.objects import condition, dig, epoch, holds
+from airflow_kuberay.platforms.kubernetes.objects import dig, epoch, holds
 from airflow_kuberay.platforms.states import Node, Trouble
 
 CLUSTER_LABEL = "ray.io/cluster"
 
 
-def parse_pod(pod: Object) -> Node:
+def parse_pod(pod: Object, trouble: Trouble | None = None) -> Node:
     fields = pod["metadata"]
     is_head = dig(fields, "labels", "ray.io/node-type") == "head"
     ray = pod["spec"]["containers"][0]["name"]
@@ -25,18 +25,5 @@ def parse_pod(pod: Object) -> Node:
         ready=holds(pod, "Ready"),
         leaving="deletionTimestamp" in fields,
         ended=ray_ended or dig(pod, "status", "phase") in ("Failed", "Succeeded"),
-        trouble=_trouble(pod),
+        trouble=trouble,
     )
-
-
-def _trouble(pod: Object) -> Trouble | None:
-    if (scheduled := condition(pod, "PodScheduled")).get("status") == "False":
-        return Trouble(f"no node can take it yet: {scheduled.get('message')}")
-    status = pod.get("status") or {}
-    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-        waiting, ended = dig(container, "state", "waiting") or {}, dig(container, "state", "terminated") or {}
-        if ended.get("exitCode"):
-            return Trouble(f"its container {container['name']} ended with exit code {ended['exitCode']}")
-        if waiting.get("reason") not in (None, "ContainerCreating", "PodInitializing"):
-            return Trouble(f"{waiting['reason']}: {waiting.get('message')}")
-    return None

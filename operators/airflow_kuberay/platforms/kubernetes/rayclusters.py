@@ -6,20 +6,23 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from airflow_kuberay.platforms.kubernetes.api import Object
-from airflow_kuberay.platforms.kubernetes.objects import annotate, condition, dig, holds, record_of
+from airflow_kuberay.platforms.kubernetes.objects import annotate, dig, holds, record_of
 from airflow_kuberay.platforms.kubernetes.pods import parse_pod
 from airflow_kuberay.platforms.shapes import shape_of
-from airflow_kuberay.platforms.states import ClusterState, GroupState, Size, Trouble
+from airflow_kuberay.platforms.states import ClusterState, GroupState, Node, Size, Trouble
 from airflow_kuberay.platforms.stored import Claims, Settings
 from airflow_kuberay.spec.values import quantity
 
 _TOKEN_VARIABLE = "RAY_AUTH_TOKEN"
 
 
-def parse_cluster(cluster: Object, pods: Sequence[Object]) -> ClusterState:
+def owned_pods(cluster: Object, pods: Sequence[Object]) -> list[Object]:
+    uid = cluster["metadata"]["uid"]
+    return [pod for pod in pods if any(owner["uid"] == uid for owner in pod["metadata"].get("ownerReferences", ()))]
+
+
+def parse_cluster(cluster: Object, nodes: Sequence[Node], trouble: Trouble | None = None) -> ClusterState:
     fields, spec = cluster["metadata"], cluster["spec"]
-    own_pods = (p for p in pods if any(r["uid"] == fields["uid"] for r in p["metadata"].get("ownerReferences", ())))
-    refused = condition(cluster, "ReplicaFailure") if holds(cluster, "ReplicaFailure") else None
     return ClusterState(
         name=fields["name"],
         uid=fields["uid"],
@@ -28,12 +31,12 @@ def parse_cluster(cluster: Object, pods: Sequence[Object]) -> ClusterState:
         claims=record_of(cluster, Claims) or Claims(),
         head_shape=_shape(spec["headGroupSpec"]),
         groups={group["groupName"]: _group(group) for group in spec.get("workerGroupSpecs") or ()},
-        nodes=[parse_pod(pod) for pod in own_pods],
+        nodes=nodes,
         provisioned=holds(cluster, "RayClusterProvisioned"),
         deleting="deletionTimestamp" in fields,
         queued=bool(spec.get("suspend")),
         has_own_autoscaler=bool(spec.get("enableInTreeAutoscaling")),
-        trouble=(refused and Trouble(f"Kubernetes refuses its pods: {refused.get('message')}")) or None,
+        trouble=trouble,
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from airflow_kuberay.platforms.kubernetes.api import Object
 from airflow_kuberay.platforms.kubernetes.objects import dig, metadata, record_of
+from airflow_kuberay.platforms.outcomes import STOPPED
 from airflow_kuberay.platforms.states import JobState, Lease
 from airflow_kuberay.platforms.stored import Attempt, Outcome
 from airflow_kuberay.spec.names import PREFIX, Owner
@@ -37,9 +38,9 @@ def _from_ray(status: Object) -> Outcome | None:
         case "SUCCEEDED":
             return Outcome(status="succeeded")
         case "STOPPED":
-            return Outcome(status="stopped", message="The job was stopped from outside this task.")
+            return STOPPED
         case "FAILED":
-            return Outcome(status="failed", message=f"The job failed. KubeRay says: {status.get('message')}")
+            return Outcome(status="failed", message=f"The job failed. KubeRay says: {_headline(status)}")
     return None
 
 
@@ -49,5 +50,10 @@ def _verdict(rayjob: Object) -> Outcome | None:
     if deployment == "Complete":
         return _from_ray(status) or Outcome(status="unknown", message="The RayJob is Complete, with no job status.")
     if deployment in ("Failed", "ValidationFailed"):
-        return Outcome(status="failed", message=f"The RayJob failed ({status.get('reason')}): {status.get('message')}")
+        return Outcome(status="failed", message=f"The RayJob failed ({status.get('reason')}): {_headline(status)}")
     return None
+
+
+def _headline(status: Object) -> str:
+    """The rest quotes the job's log, with any secret that it printed."""
+    return str(status.get("message")).partition(", last available logs")[0].partition("\n")[0]

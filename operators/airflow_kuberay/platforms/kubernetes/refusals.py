@@ -9,12 +9,6 @@ from collections.abc import Mapping
 from airflow_kuberay.errors import Conflict, KubeRayError, PermanentError, SpecError, Unreachable
 
 
-class Throttled(Unreachable):
-    def __init__(self, message: str, retry_after_s: float) -> None:
-        super().__init__(message)
-        self.retry_after_s = retry_after_s
-
-
 class Forbidden(PermanentError):
     """RBAC said no."""
 
@@ -32,9 +26,10 @@ def refusal(method: str, path: str, status: int, content: bytes, headers: Mappin
     message = status_message(content) or content.decode(errors="replace").strip()[:300]
     if status == 429:
         delay = headers.get("Retry-After", "")
-        return Throttled(f"The Kubernetes API server is busy: {message}", min(int(delay), 60) if delay.isdigit() else 1)
+        return Unreachable(
+            f"The Kubernetes API server is busy: {message}", min(int(delay), 60) if delay.isdigit() else 1
+        )
     if status == 401:
-        # Credentials are loaded anew for the next request, which cures an expired token.
         return Unreachable("Kubernetes does not accept the connection's credentials (HTTP 401). Renew them.")
     if status in (408, 410) or status >= 500 or (status == 409 and "resourcequotas" in message):
         return Unreachable(f"The Kubernetes API server answered HTTP {status}: {message}")

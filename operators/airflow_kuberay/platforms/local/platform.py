@@ -250,7 +250,8 @@ def _live_lease(folder: Folder) -> Lease | None:
 
 def _node(status: NodeStatus) -> Node:
     ended = status.exit_code is not None
-    trouble = Trouble(f"`ray start` ended with exit code {status.exit_code}") if ended else None
+    text = f"`ray start` ended with exit code {status.exit_code}. Its last lines are in this log."
+    trouble = Trouble(text, hopeless=status.false_starts >= 2, fatal=not status.false_starts) if ended else None
     return Node(status.name, status.group, status.created, status.ready, status.leaving, ended, trouble)
 
 

@@ -66,6 +66,7 @@ class NodeProcess:
     ) -> None:
         self.status = NodeStatus(name=name, group=group, created=time.time())
         self._health_url = f"http://127.0.0.1:{params['dashboard-agent-listen-port']}/api/local_raylet_healthz"
+        self.ended_at = 0.0
         self._kill_at: float | None = None
         self._family: set[psutil.Process] = set()
         with log.open("wb") as output:

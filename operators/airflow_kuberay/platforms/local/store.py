@@ -68,6 +68,8 @@ class NodeStatus(Part):
     ready: bool = False
     leaving: bool = False
     exit_code: int | None = None
+    #: How many of its group in a row ended before they were ready, itself included.
+    false_starts: int = 0
 
 
 class StatusFile(Record):

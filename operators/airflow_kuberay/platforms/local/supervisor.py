@@ -9,6 +9,7 @@ import site
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -27,7 +28,7 @@ from airflow_kuberay.platforms.local.store import (
 )
 
 _TICK_S = 0.1
-_PAUSE_AFTER_CRASH_S = 5
+_PAUSE_AFTER_CRASH_S = 3
 
 
 class Supervisor:
@@ -38,11 +39,12 @@ class Supervisor:
         self._gcs_port, self._dashboard_port = free_port(), free_port()
         self._head = self._start_head(plan.head)
         self._workers: list[NodeProcess] = []
+        self._false_starts: Counter[str | None] = Counter()
         self._reported: StatusFile | None = None
 
     def step(self, plan: PlanFile) -> None:
         for node in (self._head, *self._workers):
-            node.look()
+            self._look_at(node)
         for node in self._workers:
             if node.status.name in plan.evicted:
                 node.kill()
@@ -53,6 +55,17 @@ class Supervisor:
         if (status := StatusFile(url=f"http://127.0.0.1:{self._dashboard_port}", nodes=nodes)) != self._reported:
             write(self._folder.status, status)
             self._reported = status
+
+    def _look_at(self, node: NodeProcess) -> None:
+        before = node.status
+        node.look()
+        if node.status.ready and not before.ready:
+            self._false_starts[before.group] = 0
+        elif node.status.exit_code != before.exit_code and not (before.ready or before.leaving):
+            self._false_starts[before.group] += 1
+            node.status = node.status.replace(false_starts=self._false_starts[before.group])
+        if node.status.exit_code != before.exit_code:
+            node.ended_at = time.monotonic()
 
     def _size_group(self, name: str, group: GroupPlan) -> None:
         members = [node for node in self._workers if node.status.group == name]
@@ -113,9 +126,9 @@ class Supervisor:
 
 
 def _is_forgotten(node: NodeProcess) -> bool:
-    """One that crashed at its start stays listed a while, to be seen and so that its successor does not hurry."""
+    """One that crashed stays listed a while, to be seen and so that its successor does not hurry."""
     status = node.status
-    return status.exit_code is not None and (status.leaving or time.time() - status.created > _PAUSE_AFTER_CRASH_S)
+    return status.exit_code is not None and (status.leaving or time.monotonic() - node.ended_at > _PAUSE_AFTER_CRASH_S)
 
 
 def _wanted(folder: Folder) -> PlanFile | None:
