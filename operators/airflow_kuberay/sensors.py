@@ -83,13 +83,17 @@ class RayJobSensor(RayTask, BaseSensorOperator):
             raise
 
     def _advance(self, run: Run, event: Event | None) -> Any:
-        if event and event.outcome:
+        successor = event.outcome.successor if event and event.outcome else None
+        if successor:
+            # By way of `ensure`, which leaves this try's mark on it, so that a later clear is noticed.
+            self.log.info("Another task has started the next attempt.")
+        elif event and event.outcome:
             if not event.outcome.succeeded and (last := recall(run.context)):
                 remember(run.context, last.number, last.run_key, failed=True)
             return self._report(event.outcome)
         if self._target.submitter is None:
             owns = isinstance(self._given_ref(), JobRef)
-            return run.trigger(RayJobTrigger, job=self._target.name(self.job), owns=owns)
+            return run.trigger(RayJobTrigger, job=successor or self._target.name(self.job), owns=owns)
         if not isinstance(attempt := self._ensure(run, self._target.submitter), Attempt):
             return trigger_for(run, attempt, run_owns_cluster=self._own_cluster(run) is not None)
         remember(run.context, attempt.number, attempt.run_key)

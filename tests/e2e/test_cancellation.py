@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from airflow_kuberay.cli.task_logs import TaskLogs
+from tests.support.dag_runs import kill
 from tests.support.waits import eventually
 
 slow = pytest.mark.slow
@@ -21,14 +22,6 @@ def ended_at(run):
     return datetime.fromisoformat(
         run.wait("the run to end", lambda: run.airflow.api("GET", run.path)["end_date"])
     ).timestamp()
-
-
-def kill(airflow, component):
-    family = airflow.family(component)
-    process = airflow.processes.pop(component)
-    for member in family:
-        member.kill()
-    process.wait()
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def unmanaged_job(name):
 
 
 @pytest.mark.slow
-async def test_a_watch_that_falls_silent_is_replaced(relayed, relay, namespace):
+async def test_a_watch_that_falls_silent_does_not_hide_the_end(relayed, relay, namespace):
     namespace.create(unmanaged_job("job"))
     async with relayed() as platform:
         watching = asyncio.create_task(watch(Waiter(platform, Recorder()), "job", owns=False))
@@ -107,7 +107,6 @@ async def test_a_watch_that_falls_silent_is_replaced(relayed, relay, namespace):
         relay.silence_watches()
         finish(namespace, "job", "STOPPED")
         assert (await watching).status == "stopped"
-    assert relay.count("GET", "watch=true") >= 2
 
 
 async def test_two_hundred_waits_share_one_watch_and_reuse_connections(relayed, relay, namespace):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import textwrap
 import time
 
@@ -110,7 +111,7 @@ async def test_a_lost_head_fails_the_job_and_the_retry_gets_a_new_cluster(platfo
     job = python_job("import ray\n" + textwrap.dedent(source))
     outcome = await run.outcome_of(job, task="job", role="sensor", tries=(1, 1, 1))
     assert (outcome.status, outcome.retryable) == ("lost", True)
-    assert "The head of" in outcome.message
+    assert re.match("The head of .* was lost: .* ended with exit code 1", outcome.message)
     assert not (await run.state()).staying("gpu")
     assert (await run.outcome_of(job, task="job", role="sensor", tries=(2, 1, 1))).succeeded
     assert (await run.state()).uid != before.uid

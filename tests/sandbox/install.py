@@ -53,7 +53,7 @@ def obstacle():
 
 
 def install():
-    _install_debian_packages()
+    apt_install([name for program, name in DEBIAN_PACKAGES.items() if not shutil.which(program, path=SYSTEM_PATH)])
     kubernetes = _conda(
         f"kubernetes-{KUBERNETES}",
         *(f"kubernetes-{part}={KUBERNETES}" for part in ("server", "node", "client")),
@@ -80,11 +80,10 @@ def _once(name, build):
     return folder
 
 
-def _install_debian_packages():
-    missing = [package for program, package in DEBIAN_PACKAGES.items() if not shutil.which(program, path=SYSTEM_PATH)]
-    if missing:
+def apt_install(packages):
+    if packages:
         _run("apt-get", "update")
-        _run("apt-get", "install", "-y", "--no-install-recommends", *missing, DEBIAN_FRONTEND="noninteractive")
+        _run("apt-get", "install", "-y", "--no-install-recommends", *packages, DEBIAN_FRONTEND="noninteractive")
 
 
 def _conda(name, *packages):

@@ -3,8 +3,15 @@
 import json
 
 from airflow_kuberay.cli.task_logs import TaskLogs
+from airflow_kuberay.platforms.local.processes import kill_all
 
 ENDED = ("success", "failed")
+
+
+def kill(airflow, component):
+    family, process = airflow.family(component), airflow.processes.pop(component)
+    kill_all(family)
+    process.wait()
 
 
 class DagRun:

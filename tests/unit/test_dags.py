@@ -27,6 +27,7 @@ from airflow_kuberay import (
     ray_cluster,
     ray_job_dag,
 )
+from airflow_kuberay.platforms.stored import Terms
 from airflow_kuberay.tasks.rendering import render_value
 
 CLUSTER, JOB = Cluster(image="i", workers=[Workers(max_replicas=2)]), Job("true")
@@ -84,6 +85,12 @@ def test_defaults_meant_for_other_tasks_neither_stop_a_job_nor_hide_its_failure(
     watch = dag.get_task("watch_job")
     assert (watch.soft_fail, watch._deadline({}), watch.conn_id, watch.namespace) == (False, None, None, None)
     assert watch.retry_delay.total_seconds() == 300
+
+
+def test_by_default_nothing_limits_how_long_a_job_runs():
+    watch = ray_job_dag("d", cluster=CLUSTER, job=JOB).get_task("watch_job")
+    two_hours_in = Terms.of(CLUSTER).expiry(started=0, now=7200)
+    assert (watch._deadline({}), watch.job.timeout, two_hours_in) == (None, None, 7200 + 3600)
 
 
 def test_the_users_own_failure_callback_stays():

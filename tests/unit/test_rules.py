@@ -1,8 +1,10 @@
 """`ensure`'s table. A try is written (try number, max_tries), for tasks with one retry."""
 
+from dataclasses import replace
+
 import pytest
 
-from airflow_kuberay.lifecycle.rules import Caller, Step, marks_for, next_step
+from airflow_kuberay.lifecycle.rules import Caller, Recollection, Step, marks_for, next_step
 from airflow_kuberay.platforms.stored import Attempt, Outcome, Terms
 from airflow_kuberay.records import JobRef
 
@@ -76,6 +78,12 @@ def test_a_job_that_was_submitted_and_has_gone_runs_again_only_after_a_clear(cal
     where = {"conn_id": "k", "namespace": "n", "cluster": "c", "job": "j-1", "key": "j", "attempt": 1}
     submitted = JobRef(**where, run_started="monday", after_clear=submit_was_cleared)
     assert next_step(None, None, caller, submitted) is expected
+
+
+@pytest.mark.parametrize(("failed", "expected"), [(False, Step.REFUSE), (True, Step.RETRY)])
+def test_a_retry_whose_cluster_has_expired_runs_the_job_only_if_it_saw_it_fail(failed, expected):
+    caller = replace(submit(RETRY), recollection=Recollection(max_tries=1, number=1, run_key="k", failed=failed))
+    assert next_step(None, None, caller, None) is expected
 
 
 def test_clearing_a_whole_run_makes_one_attempt():

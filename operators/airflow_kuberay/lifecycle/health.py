@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from airflow_kuberay.errors import KubeRayError, PermanentError
 from airflow_kuberay.platforms.states import ClusterState, Node
 
-_HEAD_DELETED = "it was deleted. Set retries=, and a retry builds a new cluster."
+_HEAD_DELETED = "it was deleted, or died unseen. Set retries=, and a retry builds a new cluster."
 
 
 def shortfall(cluster: ClusterState) -> str | None:
@@ -27,7 +27,8 @@ def shortfall(cluster: ClusterState) -> str | None:
 def hopeless(cluster: ClusterState) -> KubeRayError | None:
     """A trouble that waiting will not cure. One bad worker beside good ones is its node's fault, and is borne."""
     working = {node.group for node in cluster.nodes if node.ready and node.present}
-    troubles = [(f"The cluster {cluster.name}", cluster.trouble)]
+    whole = "The head of" if cluster.trouble and cluster.trouble.fatal else "The cluster"
+    troubles = [(f"{whole} {cluster.name}", cluster.trouble)]
     troubles += [(_title(node), node.trouble) for node in cluster.nodes if node.group not in working]
     for subject, trouble in troubles:
         if trouble and trouble.hopeless:
@@ -36,7 +37,9 @@ def hopeless(cluster: ClusterState) -> KubeRayError | None:
 
 
 def head_loss(cluster: ClusterState) -> str:
-    trouble = cluster.head.trouble if cluster.head else None
+    trouble = (cluster.head and cluster.head.trouble) or (
+        cluster.trouble if cluster.trouble and cluster.trouble.fatal else None
+    )
     return f"The head of {cluster.name} was lost: {trouble.text if trouble else _HEAD_DELETED}"
 
 

@@ -30,20 +30,14 @@ _AFTERMATH_S = 180
 
 async def watch(waiter: Waiter, name: str, *, owns: bool) -> Outcome:
     """Only a watch that `owns` the job stops it, scales for it, releases its workers or writes to its record."""
-    while True:
-        async with AsyncExitStack() as stack:
-            watcher = _Watcher(waiter, name, owns, stack)
-            # An owner meets its deadline by stopping the job, which takes further looks.
-            outcome = await (replace(waiter, deadline=None) if owns else waiter).until(watcher.look, name)
-        if outcome.succeeded or not watcher.successor:
-            return outcome
-        name = watcher.successor
-        waiter.log.info("Another task has started the next attempt. Following %s.", name)
+    async with AsyncExitStack() as stack:
+        # An owner meets its deadline by stopping the job, which takes further looks.
+        patient = replace(waiter, deadline=None) if owns else waiter
+        return await patient.until(_Watcher(waiter, name, owns, stack).look, name)
 
 
 class _Watcher:
     def __init__(self, waiter: Waiter, name: str, owns: bool, stack: AsyncExitStack) -> None:
-        self.successor: str | None = None
         self._waiter = waiter
         self._platform, self._log = waiter.platform, waiter.log
         self._name = name
@@ -188,7 +182,7 @@ class _Watcher:
             outcome = await self._read_to_end(seen, outcome)
         if not outcome.succeeded:
             job = await self._platform.job(self._name, fresh=True)
-            self.successor = job.attempt.successor if job and job.attempt else None
+            outcome = outcome.replace(successor=job.attempt.successor if job and job.attempt else None)
             if self._keeper and not await self._keeper.renew():
                 message = f"The cluster {attempt.cluster} went while the job ran. {self._keeper.why_gone()}"
                 return outcome.replace(message=message, retryable=False)

@@ -41,6 +41,10 @@ def explain(job: RayJob, last_lines: Sequence[str] = (), casualties: Sequence[tu
         cause = f"{failed}: Ray killed its driver or one of its tasks as a node ran out of memory. {_MORE_MEMORY}"
     elif _NODE_DIED.search(words):
         cause = f"{failed}: a worker that it ran on was lost. Set retries=, and have the job resume from checkpoints."
+    elif "WorkerCrashedError" in words or "Worker exit type: SYSTEM_ERROR" in words:
+        cause = (
+            f"{failed}: a task's process crashed or was killed, most often for running out of memory. {_MORE_MEMORY}"
+        )
     elif code in (-signal.SIGKILL, 128 + signal.SIGKILL):
         cause = f"{failed}: its driver was killed, most likely for running out of memory. {_MORE_MEMORY}"
     elif code == 127:

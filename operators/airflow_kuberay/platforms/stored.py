@@ -72,6 +72,8 @@ class Outcome(Part):
     #: JSON text, so that it passes through every store unchanged.
     result: str | None = None
     retryable: bool = True
+    #: The attempt that another task has started in its place. Only a trigger's event has this.
+    successor: str | None = None
 
     @property
     def succeeded(self) -> bool:

@@ -161,6 +161,8 @@ def _pod_template(cluster: Cluster, node: Node, name: str, auth_env: dict[str, s
         # No CPU limit: throttling slows Ray's start and its heartbeats.
         "resources": {"requests": {"cpu": f"{round(float(node.cpus) * 1000)}m", **limits}, "limits": dict(limits)},
         "volumeMounts": mounts,
+        # KubeRay deletes a dead head with its log, and this keeps the last lines in the status.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "readinessProbe": health | {"periodSeconds": 1, "failureThreshold": 30},
         "livenessProbe": health | {"initialDelaySeconds": 30, "periodSeconds": 5, "failureThreshold": 120},
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from airflow_kuberay.platforms.kubernetes.api import Object
 from airflow_kuberay.platforms.kubernetes.objects import condition, dig, epoch, holds
@@ -38,9 +39,8 @@ def pod_trouble(pod: Object, events: Sequence[Object], now: float) -> Trouble | 
     overdue = now - epoch(pod["metadata"]["creationTimestamp"]) > _MISSING_GRACE_S
     if disruption := _disruption(pod):
         return disruption
-    # What happens to a pod on its way out is no news.
     if "deletionTimestamp" in pod["metadata"]:
-        return None
+        return _death_before_deletion(pod)
     if (scheduled := condition(pod, "PodScheduled")).get("status") == "False":
         return _unscheduled(scheduled.get("message", ""), events, overdue)
     status = pod.get("status") or {}
@@ -58,10 +58,23 @@ def pod_trouble(pod: Object, events: Sequence[Object], now: float) -> Trouble | 
 def cluster_trouble(cluster: Object, events: Sequence[Object]) -> Trouble | None:
     if invalid := _said(events, "InvalidRayClusterSpec", "InvalidRayClusterMetadata"):
         return Trouble(f"KubeRay refuses it: {invalid}. Correct the spec or its overrides.", True, True)
+    # KubeRay deletes a dead head at once, and its event may be all that is left.
+    if found := re.search(r"ExitCode:(\d+),.*?Reason:(\w*)", _said(events, "DeletedHeadPod") or ""):
+        head: Object = {
+            "metadata": {"labels": {"ray.io/node-type": "head"}},
+            "spec": cluster["spec"]["headGroupSpec"]["template"]["spec"],
+        }
+        death = _death(head, head["spec"]["containers"][0], {"exitCode": int(found[1]), "reason": found[2]})
+        return dead_head(cluster, death)
     if holds(cluster, "ReplicaFailure"):
         return _refused_pods(condition(cluster, "ReplicaFailure").get("message", ""))
     refused = _said(events, "FailedToCreateHeadPod")
     return _refused_pods(refused) if refused else None
+
+
+def dead_head(cluster: Object, death: Trouble) -> Trouble:
+    """Before the cluster has once been ready KubeRay makes another head, which would die the same way."""
+    return replace(death, hopeless=not holds(cluster, "RayClusterProvisioned"), fatal=True)
 
 
 def _refused_pods(message: str) -> Trouble:
@@ -84,6 +97,18 @@ def _disruption(pod: Object) -> Trouble | None:
         return Trouble(
             f"it was preempted or evicted ({condition(pod, 'DisruptionTarget').get('reason')}). {_RESUME}", fatal=True
         )
+    return None
+
+
+def _death_before_deletion(pod: Object) -> Trouble | None:
+    """KubeRay deletes a head that has died. What happens to any other pod on its way out is no news."""
+    fields = pod["metadata"]
+    asked_at = epoch(fields["deletionTimestamp"]) - fields.get("deletionGracePeriodSeconds", 0)
+    if dig(fields, "labels", "ray.io/node-type") == "head":
+        for container in dig(pod, "status", "containerStatuses") or ():
+            ended = dig(container, "state", "terminated") or {}
+            if ended.get("exitCode") and ended.get("finishedAt") and epoch(ended["finishedAt"]) <= asked_at:
+                return _death(pod, container, ended)
     return None
 
 

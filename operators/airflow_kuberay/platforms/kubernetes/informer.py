@@ -8,17 +8,19 @@ import logging
 import random
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from airflow_kuberay.errors import KubeRayError
 from airflow_kuberay.platforms.kubernetes.api import Api, Object
 
 log = logging.getLogger(__name__)
 
+_FIRST_LIST_S = 5
+
 
 class Informer:
     def __init__(
-        self, api: Api, path: str, selector: str, key: Callable[[Object], str], announce: Callable[[str], None]
+        self, api: Api, path: str, selector: str, key: Callable[[Object], str], announce: Callable[[str, Object], None]
     ) -> None:
         self._api = api
         self._path = path
@@ -26,13 +28,19 @@ class Informer:
         self._key = key
         self._announce = announce
         self._objects: defaultdict[str, dict[str, Object]] | None = None
+        self._has_tried = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
-    def cached(self, key: str) -> list[Object] | None:
+    async def cached(self, key: str) -> list[Object] | None:
         """None while the copy cannot be trusted. The first call starts the watch."""
         if self._task is None or self._task.done():
             # A context of its own: it outlives the trigger that starts it, and must not write to that task's log.
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
+        # A triggerer that has just started would otherwise ask for each of its objects singly.
+        if not self._has_tried.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_tried.wait(), _FIRST_LIST_S)
+            self._has_tried.set()
         return None if self._objects is None else list(self._objects.get(key, {}).values())
 
     async def close(self) -> None:
@@ -48,6 +56,7 @@ class Informer:
                 log.debug("Readers ask the API server directly until the watch is back: %s", error)
             finally:
                 self._objects = None
+                self._has_tried.set()
             await asyncio.sleep(random.uniform(0.5, 2))
 
     async def _follow(self) -> None:
@@ -56,6 +65,7 @@ class Informer:
         self._objects = defaultdict(dict)
         for item in items:
             self._note("ADDED", item)
+        self._has_tried.set()
         while True:
             async with aclosing(self._api.watch(self._path, self._selector, version)) as events:
                 async for event in events:
@@ -75,4 +85,4 @@ class Informer:
             del self._objects[key][name]
             if not self._objects[key]:
                 del self._objects[key]
-        self._announce(key)
+        self._announce(key, item)

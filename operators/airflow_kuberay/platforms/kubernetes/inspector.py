@@ -10,7 +10,7 @@ from cachetools import TTLCache
 
 from airflow_kuberay.platforms.kubernetes import diagnosis
 from airflow_kuberay.platforms.kubernetes.api import EVENTS, PODS, Api, Object
-from airflow_kuberay.platforms.kubernetes.objects import dig, epoch, holds
+from airflow_kuberay.platforms.kubernetes.objects import dig, epoch
 from airflow_kuberay.platforms.kubernetes.pods import CLUSTER_LABEL, parse_pod
 from airflow_kuberay.platforms.kubernetes.rayclusters import owned_pods
 from airflow_kuberay.platforms.kubernetes.refusals import Forbidden
@@ -23,6 +23,7 @@ _OPERATOR_PATIENCE_S = 25
 # KubeRay's init container hides its errors for this long.
 _INIT_IS_QUIET_S = 120
 _MOST_PODS_SHOWN = 3
+_MOURNING_S = 120
 
 
 class Inspector:
@@ -30,6 +31,14 @@ class Inspector:
         self._api = api
         self._namespace = namespace
         self._answers: TTLCache[tuple[str, str], Any] = TTLCache(10_000, _ASK_EVERY_S)
+        self._dead_heads: TTLCache[str, tuple[Trouble, Object]] = TTLCache(1000, _MOURNING_S)
+
+    def note_head(self, pod: Object) -> None:
+        """KubeRay deletes a dead head so soon that a look may come too late."""
+        trouble = diagnosis.pod_trouble(pod, (), self._api.now())
+        if trouble and (trouble.fatal or trouble.permanent) and parse_pod(pod).ended:
+            for owner in pod["metadata"].get("ownerReferences", ()):
+                self._dead_heads[owner["uid"]] = trouble, pod
 
     async def examine(self, cluster: Object, pods: Sequence[Object]) -> tuple[list[Node], Trouble | None]:
         now = self._api.now()
@@ -45,25 +54,32 @@ class Inspector:
             if ask and not trouble and await self._waits_without_ray(pod, now):
                 trouble = diagnosis.NO_RAY_IN_IMAGE
             nodes.append(parse_pod(pod, trouble))
-        return nodes, await self._cluster_trouble(cluster, bool(pods), now)
+        return nodes, await self._cluster_trouble(cluster, nodes, now)
 
     async def evidence(self, cluster: ClusterState) -> list[str]:
         suspects = {node.name for node in cluster.nodes if node.trouble or not (node.ready or node.leaving)}
-        lines = [] if cluster.nodes and not cluster.trouble else _listed(cluster.name, await self._events(cluster.uid))
+        lines = [] if cluster.head and not cluster.trouble else _listed(cluster.name, await self._events(cluster.uid))
+        if (dead := self._dead_heads.get(cluster.uid)) and dead[1]["metadata"]["name"] not in suspects:
+            lines += await self._pod_evidence(dead[1])
         if suspects:
             pods, _ = await self._api.list(PODS.path(self._namespace), f"{CLUSTER_LABEL}={cluster.name}")
             for pod in [pod for pod in pods if pod["metadata"]["name"] in suspects][:_MOST_PODS_SHOWN]:
                 lines += await self._pod_evidence(pod)
         return lines
 
-    async def _cluster_trouble(self, cluster: Object, has_pods: bool, now: float) -> Trouble | None:
+    async def _cluster_trouble(self, cluster: Object, nodes: Sequence[Node], now: float) -> Trouble | None:
         created = epoch(cluster["metadata"]["creationTimestamp"])
-        if has_pods or now - created < _ASK_EVERY_S or holds(cluster, "RayClusterProvisioned"):
+        has_head = any(node.group is None and node.ready for node in nodes)
+        if not has_head and (dead := self._dead_heads.get(cluster["metadata"]["uid"])):
+            return diagnosis.dead_head(cluster, dead[0])
+        if has_head or now - created < _ASK_EVERY_S or "deletionTimestamp" in cluster["metadata"]:
             return diagnosis.cluster_trouble(cluster, ())
         events = await self._events(cluster["metadata"]["uid"])
         if trouble := diagnosis.cluster_trouble(cluster, events):
             return trouble
-        untouched = not events and not dig(cluster, "status", "conditions") and not cluster["spec"].get("suspend")
+        untouched = (
+            not (nodes or events) and not dig(cluster, "status", "conditions") and not cluster["spec"].get("suspend")
+        )
         if untouched and now - created > _OPERATOR_PATIENCE_S and now - await self._newest_pod() > _OPERATOR_PATIENCE_S:
             return diagnosis.NO_OPERATOR
         return None

@@ -62,7 +62,7 @@ class KubernetesPlatform(Platform):
         self._dashboards: LRUCache[str, Dashboard] = LRUCache(_REMEMBERED_CLUSTERS)
 
         def informer(kind: Kind, selector: str, *key: str) -> Informer:
-            return Informer(api, self._path(kind), selector, lambda item: dig(item, "metadata", *key), self.announce)
+            return Informer(api, self._path(kind), selector, lambda item: dig(item, "metadata", *key), self._changed)
 
         self._informers = {
             CLUSTERS: informer(CLUSTERS, "", "name"),
@@ -117,7 +117,7 @@ class KubernetesPlatform(Platform):
 
     async def cluster(self, name: str, *, fresh: bool = False) -> ClusterState | None:
         cluster = await self._read(CLUSTERS, name, fresh)
-        pods = None if fresh or cluster is None else self._informers[PODS].cached(name)
+        pods = None if fresh or cluster is None else await self._informers[PODS].cached(name)
         if pods is None:
             pods, _ = await self._api.list(self._path(PODS), f"{CLUSTER_LABEL}={name},ray.io/node-type")
         if cluster is None:
@@ -173,11 +173,16 @@ class KubernetesPlatform(Platform):
     async def evidence(self, cluster: ClusterState) -> list[str]:
         return await self._inspector.evidence(cluster)
 
+    def _changed(self, name: str, item: Object) -> None:
+        if dig(item, "metadata", "labels", "ray.io/node-type") == "head":
+            self._inspector.note_head(item)
+        self.announce(name)
+
     def _path(self, kind: Kind, name: str = "") -> str:
         return kind.path(self.namespace, name)
 
     async def _read(self, kind: Kind, name: str, fresh: bool) -> Object | None:
-        cached = None if fresh else self._informers[kind].cached(name)
+        cached = None if fresh else await self._informers[kind].cached(name)
         return cached[0] if cached else await self._api.get(self._path(kind, name))
 
     async def _delete(self, kind: Kind, name: str, uid: str, propagation: str) -> None:

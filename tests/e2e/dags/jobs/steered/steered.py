@@ -1,7 +1,6 @@
 """A job that keeps a journal in a shared folder, and ends when and how a file there tells it to."""
 
 import fcntl
-import itertools
 import json
 import os
 import signal
@@ -15,13 +14,12 @@ folder = Path("/shared") / os.environ["AIRFLOW_CTX_DAG_RUN_ID"]
 folder.mkdir(exist_ok=True)
 
 
-def take_number():
-    for number in itertools.count(1):
-        try:
-            (folder / f"start-{number}").touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        return number
+def take_number(number=1):
+    try:
+        (folder / f"start-{number}").touch(exist_ok=False)
+    except FileExistsError:
+        return take_number(number + 1)
+    return number
 
 
 def note(event, **fields):

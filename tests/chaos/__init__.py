@@ -1,0 +1,1 @@
+"""Seeded random faults over real Airflow and Kubernetes, and a check of the three guarantees from outside."""

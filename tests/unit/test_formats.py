@@ -1,0 +1,131 @@
+"""What format 1 stored. Later releases must go on reading these very texts, so add to them and never edit them."""
+
+import json
+
+import pytest
+
+from airflow_kuberay import triggers
+from airflow_kuberay.errors import PermanentError
+from airflow_kuberay.lifecycle.rules import Recollection
+from airflow_kuberay.platforms.local.store import LeaseFile, PlanFile, SecretsFile, StatusFile
+from airflow_kuberay.platforms.stored import Attempt, Claims, Settings, Terms
+from airflow_kuberay.records import ClusterRef, JobRef
+from airflow_kuberay.spec.names import Owner, attempt_name
+from airflow_kuberay.triggers import Event
+
+WHERE = {"version": 1, "conn_id": "k", "namespace": "n"}
+DEADLINE = {"at": 1.0, "message": "m", "retryable": True}
+OUTCOME = {"status": "succeeded", "message": "", "exit_code": 0, "result": "[1]", "retryable": True}
+TERMS = {"version": 1, "orphan_timeout": 60.0, "max_lifetime": None, "holds": {"j": 5.0}}
+CLAIMS = {"version": 1, "holders": {"j": "j-1"}, "released": False}
+SETTINGS = {
+    "version": 1,
+    "spec_hash": "h",
+    "startup_timeout": 1.0,
+    "idle_timeout": 1.0,
+    "keep_workers": False,
+    "keep_head_for": 0.0,
+    "sizes": {"gpu": [0, 1]},
+}
+MARK = {"try_id": "i", "try_number": 1, "max_tries": 0, "spec_hash": "h", "run_started": "1.000", "was_cleared": False}
+LAUNCH = {"params": {"num-cpus": "1"}, "env": {"A": "1"}, "secret_env": {"B": "B-1"}}
+RECORDS = {
+    Terms: TERMS,
+    Claims: CLAIMS,
+    Settings: SETTINGS,
+    Attempt: {
+        "version": 1,
+        "name": "j-1",
+        "key": "j",
+        "number": 1,
+        "lease": "c",
+        "cluster": "c",
+        "run_key": "r",
+        "created": 1.0,
+        "marks": {"submit": MARK},
+        "timeout": None,
+        "stop_grace": 3.0,
+        "driver_on_head": True,
+        "cluster_uid": "u",
+        "session": "s",
+        "submitted_at": 2.0,
+        "stopping": None,
+        "successor": None,
+        "shown_bytes": 0,
+        "outcome": OUTCOME,
+    },
+    ClusterRef: WHERE | {"cluster": "c"},
+    JobRef: WHERE
+    | {"cluster": "c", "job": "j-1", "key": "j", "attempt": 1, "run_started": "1.000", "after_clear": False},
+    Recollection: {"version": 1, "max_tries": 0, "number": 1, "run_key": "r", "failed": False},
+    Event: {
+        "version": 1,
+        "until": "ended",
+        "deadline": DEADLINE,
+        "failure": {"message": "m", "retryable": False},
+        "outcome": OUTCOME,
+    },
+    LeaseFile: {"version": 1, "uid": "u", "terms": TERMS, "started": 1.0, "expires": 2.0},
+    PlanFile: {
+        "version": 1,
+        "uid": "u",
+        "revision": 0,
+        "settings": SETTINGS,
+        "claims": CLAIMS,
+        "head": LAUNCH,
+        "groups": {"gpu": {"launch": LAUNCH, "replicas": 1, "least": 0, "most": 1, "remove": []}},
+        "evicted": [],
+        "deleting": False,
+    },
+    SecretsFile: {"version": 1, "token": "t", "values": {"B-1": "v"}},
+    StatusFile: {
+        "version": 1,
+        "url": "u",
+        "nodes": [
+            {
+                "name": "head",
+                "group": None,
+                "created": 1.0,
+                "ready": True,
+                "leaving": False,
+                "exit_code": None,
+                "false_starts": 0,
+            }
+        ],
+    },
+}
+TRIGGERS = {
+    "RayClusterTrigger": {
+        "cluster": "c",
+        "until": "ready",
+        "since": 1.0,
+        "job": None,
+        "creating": True,
+        "run_owns_cluster": False,
+        "uid": None,
+        "lease_uid": None,
+    },
+    "RayJobTrigger": {"job": "j-1", "until": "ended", "owns": True, "own_cluster": "c"},
+    "RayAutoscaleTrigger": {"job": "j-1", "idle_timeout": None},
+}
+
+
+@pytest.mark.parametrize("kind", RECORDS, ids=lambda kind: kind.__name__)
+def test_records_open_whole_and_keep_what_a_later_release_added(kind):
+    stored = RECORDS[kind] | {"from_the_future": 1}
+    record = kind.model_validate_json(json.dumps(stored))
+    assert list(record.model_extra) == ["from_the_future"]
+    assert record.model_dump(mode="json").items() >= stored.items()
+    with pytest.raises(PermanentError, match="by a newer airflow-provider-kuberay"):
+        kind.model_validate(stored | {"version": 999})
+
+
+@pytest.mark.parametrize("name", TRIGGERS)
+def test_deferred_triggers_start_again(name):
+    path, arguments = f"airflow_kuberay.triggers.{name}", WHERE | {"deadline": DEADLINE} | TRIGGERS[name]
+    assert getattr(triggers, name)(**arguments).serialize() == (path, arguments)
+
+
+def test_a_task_finds_what_it_made_before_an_upgrade():
+    name = Owner("http://airflow", "embed_daily", "manual__1", "submit_job", -1).name
+    assert attempt_name(name, "uid", 1) == "embed-daily-437cbedeb690-4927-1"
