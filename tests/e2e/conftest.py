@@ -21,7 +21,6 @@ def airflow(kube, tmp_path_factory):
     env = {
         "AIRFLOW__KUBERAY__CONN_ID": "kubernetes_default",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
-        "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "12",
         "PYTHONPATH": str(ROOT),
     }
     with LocalAirflow(home, dags, env=env) as running:

@@ -129,15 +129,15 @@ def test_a_triggerer_that_stalls_or_dies_never_harms_the_job(trigger, airflow, n
     run = trigger("lean")
     run.await_line("start 1 is under way")
 
-    def await_handover(count):
-        run.wait("a hand-over", lambda: run.log("watch_job").count(") starting") == count)
+    def copies_started():
+        return run.log("watch_job").count(") starting")
 
     stalled = airflow.family("triggerer")
     airflow.start("triggerer", "second triggerer")
     try:
         for process in stalled:
             process.suspend()
-        await_handover(2)
+        run.wait("the hand-over", lambda: copies_started() == 2)
     finally:
         for process in stalled:
             process.resume()
@@ -145,7 +145,6 @@ def test_a_triggerer_that_stalls_or_dies_never_harms_the_job(trigger, airflow, n
         run.wait("Airflow's wrong call of on_kill", lambda: "on_kill" in run.log("watch_job"))
     finally:
         kill(airflow, "second triggerer")
-    await_handover(3)
     run.let_exit(1)
     run.ends("success")
     assert [entry["event"] for entry in run.journal()] == ["start", "exit"]

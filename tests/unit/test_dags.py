@@ -12,7 +12,7 @@ import pendulum
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset, Connection, literal, task, task_group
-from airflow.serialization.serialized_objects import DagSerialization
+from airflow.serialization.serialized_objects import LazyDeserializedDAG
 
 import airflow_kuberay
 from airflow_kuberay import (
@@ -145,7 +145,7 @@ def test_examples_load_without_the_heavy_clients(file):
 
 
 def test_a_dag_serializes_the_same_each_time():
-    first, second = (DagSerialization.to_dict(runpy.run_path(str(EXAMPLES[0]))["dag"]) for _ in range(2))
+    first, second = (LazyDeserializedDAG.from_dag(runpy.run_path(str(EXAMPLES[0]))["dag"]).data for _ in range(2))
     assert json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
 
 

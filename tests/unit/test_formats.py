@@ -15,7 +15,7 @@ from airflow_kuberay.triggers import Event
 
 WHERE = {"version": 1, "conn_id": "k", "namespace": "n"}
 DEADLINE = {"at": 1.0, "message": "m", "retryable": True}
-OUTCOME = {"status": "succeeded", "message": "", "exit_code": 0, "result": "[1]", "retryable": True}
+OUTCOME = {"status": "succeeded", "message": "", "exit_code": 0, "result": "[1]", "retryable": True, "successor": None}
 TERMS = {"version": 1, "orphan_timeout": 60.0, "max_lifetime": None, "holds": {"j": 5.0}}
 CLAIMS = {"version": 1, "holders": {"j": "j-1"}, "released": False}
 SETTINGS = {

@@ -1,4 +1,4 @@
-"""Workers exist while a job claims them. A claim and the sizes that follow from it are one guarded write."""
+"""Workers exist while a job claims them. Each change of the claims is a guarded write."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ async def claim(platform: Platform, attempt: Attempt, log: Log) -> None:
     while (cluster := await _ours(platform, attempt.cluster)) and cluster.settings:
         holders = {key: name for key, name in cluster.claims.holders.items() if key != CREATION_CLAIM}
         claims = cluster.claims.replace(holders=holders | {attempt.key: attempt.name}, released=False)
+        # The workers of a released cluster are being evicted, even those that still look well.
         sizes = {
-            group: Size(first, least, cluster.groups[group].size.remove)
+            group: Size(first, least, _names(cluster, group))
             for group, (least, first) in cluster.settings.sizes.items()
-            if cluster.claims.released and first
+            if cluster.claims.released
         }
         if claims == cluster.claims or await _write(platform, cluster, sizes, claims):
-            if sizes:
+            if any(size.replicas for size in sizes.values()):
                 log.info("Restoring the workers, which were released after the last job.")
             return
 
@@ -44,16 +45,24 @@ async def release_all(platform: Platform, name: str, log: Log) -> None:
 
 
 async def _empty(platform: Platform, cluster: ClusterState, log: Log) -> bool:
-    workers = cluster.workers
+    """One step, and whether it was the last. The guarded write decides, and what follows can be repeated."""
     if not cluster.claims.released:
-        sizes = {group: Size(0, 0, tuple(w.name for w in workers if w.group == group)) for group in cluster.groups}
-        if not await _write(platform, cluster, sizes, cluster.claims.replace(holders={}, released=True)):
-            return False
-        if workers:
-            log.info("Released the workers: %s.", ", ".join(worker.name for worker in workers))
-    # Only those seen before the write: any that came later belong to the next job.
-    await platform.evict(cluster, workers)
+        await _write(platform, cluster, {}, cluster.claims.replace(holders={}, released=True))
+        return False
+    # Before KubeRay is told: once a kubelet has begun on a 30 s grace, it ignores a shorter one.
+    await platform.evict(cluster, cluster.workers)
+    sizes = {name: Size(0, 0, _names(cluster, name)) for name, group in cluster.groups.items() if group.size.replicas}
+    if sizes and not await _write(platform, cluster, sizes, cluster.claims):
+        return False
+    if sizes:
+        log.info(
+            "Released the workers: %s.", ", ".join(worker.name for worker in cluster.workers) or "none had started"
+        )
     return True
+
+
+def _names(cluster: ClusterState, group: str) -> tuple[str, ...]:
+    return tuple(worker.name for worker in cluster.workers if worker.group == group)
 
 
 async def _ours(platform: Platform, name: str) -> ClusterState | None:

@@ -25,8 +25,8 @@ async def begin_teardown(platform: Platform, name: str) -> tuple[str | None, str
     cluster, lease = await platform.cluster(name, fresh=True), await platform.lease(name)
     attempts = await platform.attempts(lease) if lease else []
     if cluster and all(attempt.outcome for attempt in attempts) and not _keeps_head(cluster, attempts):
-        await platform.delete(cluster)
         await platform.evict(cluster, cluster.nodes)
+        await platform.delete(cluster)
     return cluster.uid if cluster else None, lease.uid if lease else None
 
 
@@ -84,11 +84,11 @@ async def remove(waiter: Waiter, name: str, uid: str) -> None:
             cluster = await platform.cluster(name, fresh=True)
         if cluster is None or cluster.uid != uid:
             return None
-        if not cluster.deleting:
-            await platform.delete(cluster)
         if lingering := [node for node in cluster.nodes if node.name not in evicted]:
             await platform.evict(cluster, lingering)
             evicted.update(node.name for node in lingering)
+        if not cluster.deleting:
+            await platform.delete(cluster)
         if time.monotonic() > give_up_at:
             left = ", ".join(node.name for node in cluster.nodes) or "the RayCluster"
             raise KubeRayError(

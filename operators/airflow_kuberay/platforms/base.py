@@ -60,7 +60,7 @@ class Platform(ABC):
 
     @abstractmethod
     async def evict(self, cluster: ClusterState, nodes: Sequence[Node]) -> None:
-        """Cuts short the drain of nodes that have been told to go."""
+        """Ends nodes without their drain. Call it before a resize or a delete that would begin one."""
 
     @abstractmethod
     async def delete(self, cluster: ClusterState) -> None:

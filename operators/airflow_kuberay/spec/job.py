@@ -42,7 +42,7 @@ def _code_location(value: Any) -> str:
 def _requirements(value: Any) -> str | list[Any]:
     if isinstance(value, list | tuple):
         return [item if is_template(item) else values.text(item) for item in value]
-    if not (file := values.text(value)).endswith((".txt", ".in")):
+    if not (file := values.text(value)).lower().endswith((".txt", ".in")):
         raise ValueError(f"must be a list, as in pip=[{file!r}], or the path of a requirements .txt file")
     return file
 

@@ -50,7 +50,7 @@ class Supervisor:
                 node.kill()
         self._workers = [node for node in self._workers if not _is_forgotten(node)]
         for name, group in plan.groups.items():
-            self._size_group(name, group)
+            self._size_group(name, group, may_grow=not plan.claims.released)
         nodes = [node.status for node in (self._head, *self._workers)]
         if (status := StatusFile(url=f"http://127.0.0.1:{self._dashboard_port}", nodes=nodes)) != self._reported:
             write(self._folder.status, status)
@@ -67,13 +67,13 @@ class Supervisor:
         if node.status.exit_code != before.exit_code:
             node.ended_at = time.monotonic()
 
-    def _size_group(self, name: str, group: GroupPlan) -> None:
+    def _size_group(self, name: str, group: GroupPlan, *, may_grow: bool) -> None:
         members = [node for node in self._workers if node.status.group == name]
         staying = [node for node in members if not node.status.leaving and node.status.name not in group.remove]
         for node in members:
             if node not in staying[: group.replicas]:
                 node.drain()
-        if self._head.status.ready:
+        if self._head.status.ready and may_grow:
             for _ in range(group.replicas - len(staying)):
                 self._workers.append(self._start_worker(name, group.launch))
 

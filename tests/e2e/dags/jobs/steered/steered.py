@@ -61,6 +61,8 @@ resumed_from = checkpoint.read_text() if checkpoint.exists() else None
 checkpoint.write_text(f"start {start}")
 if "--gpu" in sys.argv:
     keep_a_gpu_busy()
+    # Ray has put its own handler in place.
+    signal.signal(signal.SIGTERM, on_stop)
 print(f"start {start} is under way", flush=True)
 
 began, order = time.monotonic(), folder / f"exit-{start}"
