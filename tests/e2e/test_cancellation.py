@@ -1,11 +1,11 @@
 """Airflow gives up, or goes away. Each test prints how soon the GPU was free, for docs/reliability.md."""
 
+import re
 import time
 from datetime import datetime
 
 import pytest
 
-from airflow_kuberay.cli.task_logs import TaskLogs
 from tests.support.dag_runs import kill
 from tests.support.waits import eventually
 
@@ -81,6 +81,7 @@ def test_a_run_timeout_removes_the_cluster_though_it_skips_the_teardown(trigger,
     eventually(lambda: not namespace.leftovers(), "the namespace to be empty")
 
 
+@pytest.mark.slow
 def test_a_run_timeout_between_tasks_does_too_and_the_users_callback_runs(trigger, namespace, request):
     run = trigger("timeout_between_tasks")
     run.wait("the GPU pod", namespace.workers)
@@ -171,5 +172,9 @@ def test_200_mb_of_log_survive_a_cut_and_cost_the_triggerer_little(trigger, airf
     print(f"\nTRIGGERER GREW BY {max(sizes) - sizes[0]:.0f} MB")
     assert (run.state, run.xcom("watch_job")) == ("success", 1)
     assert max(sizes) - sizes[0] < 50
-    lines = (line for it in TaskLogs(airflow.home, "chatty", run.run_id).new_lines() for line in it.text.splitlines())
-    assert [int(line[5:12]) for line in lines if line.startswith("line ")] == list(range(1_000_000))
+    log = run.log("watch_job")
+    shown = [int(number) for number in re.findall(r"^line (\d+)", log, re.MULTILINE)]
+    left_out = sum(map(int, re.findall(r"\[(\d+) lines are left out", log)))
+    assert (shown == sorted(set(shown)), shown[0], shown[-1]) == (True, 0, 999_999)
+    assert len(shown) + left_out == 1_000_000
+    assert relay.injected["cut at 50 MB"] == 2

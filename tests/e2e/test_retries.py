@@ -9,6 +9,7 @@ TASKS = ("create_cluster", "submit_job", "watch_job", "autoscale", "delete_clust
 NEW_STARTS = {"create_cluster": 0, "submit_job": 1, "watch_job": 1, "autoscale": 0, "delete_cluster": 0, None: 1}
 
 
+@pytest.mark.slow
 def test_each_task_is_killed_once_and_the_job_still_starts_once(trigger, namespace):
     run = trigger("dying")
     run.await_line("start 1 is under way")
@@ -19,6 +20,7 @@ def test_each_task_is_killed_once_and_the_job_still_starts_once(trigger, namespa
     namespace.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_failed_job_is_submitted_anew_and_resumes_from_its_checkpoint(trigger, namespace):
     run = trigger("lean")
     run.await_line("start 1 is under way")

@@ -62,6 +62,7 @@ async def test_refusals_lost_replies_and_cut_streams_change_nothing(relayed, rel
     assert again - refused >= 2, "Retry-After was not honoured"
 
 
+@pytest.mark.slow
 async def test_tokens_of_an_exec_plugin_are_renewed_as_they_expire(relayed, relay, namespace):
     seen = set()
 
@@ -153,6 +154,7 @@ async def test_a_field_that_kubernetes_does_not_know_is_refused_before_anything_
     assert not namespace.leftovers()
 
 
+@pytest.mark.slow
 async def test_a_dashboard_can_be_reached_without_the_proxy(relay, namespace):
     """The relay stands in for a route to the head's Service, and turns its requests into proxied ones."""
     relay.rewrite = lambda path, headers: (path, headers | {"authorization": f"Bearer {namespace.token}"})

@@ -97,6 +97,7 @@ async def test_the_lease_lasts_while_somebody_waits_and_then_takes_everything(pl
     await until(all_gone, "the lease to take the cluster and its records")
 
 
+@pytest.mark.slow
 async def test_a_lost_head_fails_the_job_and_the_retry_gets_a_new_cluster(platform):
     run = Run(platform, small_cluster(workers=[gpu_workers()]))
     await run.create()

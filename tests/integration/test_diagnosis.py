@@ -175,6 +175,7 @@ async def first_line_of(run, job):
     return outcome.message.splitlines()[0], outcome.retryable
 
 
+@pytest.mark.slow
 async def test_demand_that_no_worker_can_hold(kubernetes):
     run = Run(kubernetes, workers(max_replicas=4))
     await run.create()

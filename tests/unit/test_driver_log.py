@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from airflow_kuberay.dashboard.driver_log import DriverLog, Mask
+from airflow_kuberay.dashboard.log_throttle import BURST_BYTES, BYTES_PER_SECOND, Throttle
 from airflow_kuberay_runtime import MAX_RESULT_BYTES, set_result
 
 
@@ -61,6 +62,19 @@ def test_an_oversized_result_is_not_cut_short():
 def test_secrets_are_masked_across_chunks_and_lines():
     _, shown = read([b"a hunt", b"er2 b\nline-one\n"], secrets=["hunter2", "line-one\nline-two"])
     assert shown == ["a *** b", "***"]
+
+
+def test_a_flood_is_thinned_out_with_an_honest_count_and_its_end_is_shown():
+    shown, now = [], 0
+    throttle = Throttle(shown.append, clock=lambda: now)
+    for number in range(5000):
+        now += throttle.offer([f"{number:01000}"] * 2) + 0.001
+    throttle.finish()
+    lines = "\n".join(shown).splitlines()
+    left_out = [int(line[1:].split()[0]) for line in lines if line.startswith("[")]
+    assert len(lines) - len(left_out) + sum(left_out) == 10_000
+    assert int(lines[-1]) == 4999
+    assert BURST_BYTES * 0.8 < sum(map(len, lines)) < BURST_BYTES + now * BYTES_PER_SECOND + 60_000
 
 
 def test_set_result_is_read_back(capsys):

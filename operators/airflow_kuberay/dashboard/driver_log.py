@@ -9,12 +9,11 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 
+from airflow_kuberay.dashboard.log_throttle import Throttle
 from airflow_kuberay_runtime import MAX_RESULT_BYTES, RESULT_PREFIX
 
 _LONGEST_LINE = MAX_RESULT_BYTES + len(RESULT_PREFIX)
 _LINE_END = re.compile(rb"[\r\n]")
-# Beyond this a chunk becomes one record: each record costs the triggerer far more than its text.
-_MOST_RECORDS_PER_CHUNK = 50
 
 
 class Mask:
@@ -38,7 +37,7 @@ class DriverLog:
         self.result: str | None = None
         self.result_too_large = False
         self.tail: deque[str] = deque(maxlen=15)
-        self._show = show
+        self._throttle = Throttle(show)
         self._mask = mask
         self._had_bytes = 0
         self._unfinished = b""
@@ -51,17 +50,17 @@ class DriverLog:
         async with aclosing(chunks):
             async for chunk in chunks:
                 position += len(chunk)
-                if position > self._had_bytes:
-                    self._feed(chunk[len(chunk) - (position - self._had_bytes) :])
-                # A chatty job must not keep the loop to itself.
-                await asyncio.sleep(0)
+                is_new = position > self._had_bytes
+                # Even a pause of 0 keeps a chatty job from having the loop to itself.
+                await asyncio.sleep(self._feed(chunk[self._had_bytes - position :]) if is_new else 0)
 
     def finish(self) -> None:
         """The log has ended, perhaps without a newline."""
         if self._unfinished:
             self._feed(b"\n")
+        self._throttle.finish()
 
-    def _feed(self, data: bytes) -> None:
+    def _feed(self, data: bytes) -> float:
         position = self._had_bytes - len(self._unfinished)
         self._had_bytes += len(data)
         *lines, self._unfinished = _LINE_END.split(self._unfinished + data)
@@ -81,8 +80,7 @@ class DriverLog:
                 if position > self.shown_bytes:
                     new.append(line)
         self.shown_bytes = max(self.shown_bytes, position)
-        for record in new if len(new) <= _MOST_RECORDS_PER_CHUNK else ["\n".join(new)]:
-            self._show(record)
+        return self._throttle.offer(new)
 
     def _note_result(self, line: str, too_large: bool) -> None:
         if line in self._echoes:
