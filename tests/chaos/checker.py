@@ -23,6 +23,8 @@ def _colour(run):
     last = max(fates, default=None)
     if run["state"] not in ("success", "failed"):
         yield f"the run never ended: {run['tasks']}"
+    if run["state"] == "success" and state != "success":
+        yield f"the run is green and its job's task {state}"
     if _struck(run, "mark"):
         return
     # A clear of submit alone starts the job anew behind a sensor that may already have ended.
@@ -37,8 +39,8 @@ def _colour(run):
         yield f"the result {result} is not that of start {judged}"
     if state != "success" and fates.get(last) in (0, None, "stop") and not _struck(run, "delete", "clear submit_job"):
         yield f"{state}, though the job did not fail: {fates}"
-    if (run["state"] == "success") != (state == "success"):
-        yield f"the run is {run['state']} and its job's task {state}"
+    if run["state"] == "failed" and state == "success":
+        yield f"the run is red though its job's task is green: {run['tasks']}"
 
 
 def _once(run):

@@ -65,7 +65,11 @@ class Stage:
                         return True
                 return False
             case ["mark", "task", state]:
-                marked = [task["task_id"] for task in active if task["task_id"] not in ("autoscale", "delete_cluster")]
+                marked = [
+                    task["task_id"]
+                    for task in active
+                    if task["task_id"] not in ("autoscale", "delete_cluster", "finish")
+                ]
                 if not marked:
                     return False
                 run.mark(state, marked[0])

@@ -27,8 +27,11 @@ def ended_at(run):
 @pytest.mark.parametrize(
     ("state", "task"),
     [
-        ("failed", "watch_job"),
-        *(pytest.param(*it, marks=slow) for it in [("success", "watch_job"), ("failed", None), ("success", None)]),
+        ("failed", None),
+        *(
+            pytest.param(*it, marks=slow)
+            for it in [("success", "watch_job"), ("failed", "watch_job"), ("success", None)]
+        ),
     ],
 )
 def test_a_mark_stops_the_job_and_frees_its_busy_gpu_without_the_teardown(trigger, namespace, request, state, task):

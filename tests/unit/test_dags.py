@@ -46,7 +46,7 @@ def test_ray_job_dag():
         "watch_job": {"submit_job"},
         "autoscale": {"submit_job"},
         "delete_cluster": {"create_cluster", "watch_job", "autoscale"},
-        "finish": {"watch_job"},
+        "finish": {"create_cluster", "watch_job"},
     }
     create, watch, delete = map(dag.get_task, ("create_cluster", "watch_job", "delete_cluster"))
     assert (create.is_setup, delete.is_teardown, delete.on_failure_fail_dagrun) == (True, True, True)
@@ -120,7 +120,7 @@ def test_clusters_chain_as_task_groups_do():
             other.run("a", JOB)
         EmptyOperator(task_id="before") >> one >> other
     assert upstream(dag)["ray.create_cluster"] == {"before"}
-    assert "ray.finish" in upstream(dag)["ray__1.create_cluster"]
+    assert "ray.a.watch_job" in upstream(dag)["ray__1.create_cluster"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.providers.common.compat.sdk import TriggerRule
-from airflow.providers.standard.operators.empty import EmptyOperator
 
 from airflow_kuberay.errors import SpecError
 from airflow_kuberay.operators import (
@@ -22,6 +21,7 @@ from airflow_kuberay.spec.cluster import Cluster
 from airflow_kuberay.spec.job import Job
 from airflow_kuberay.spec.values import seconds
 from airflow_kuberay.tasks.run_failure import remove_on_failure
+from airflow_kuberay.tasks.verdict import RayVerdictOperator
 
 # The rest of a job's arguments concern its outcome, and go to the sensor alone.
 _ALSO_FOR_SUBMIT = {
@@ -81,21 +81,21 @@ class Wiring:
         return self.jobs[-1]
 
     def close(self) -> None:
+        last: dict[str, Any] = {"retries": 3, "retry_delay": timedelta(seconds=15)}
+        last |= {"depends_on_past": False, "wait_for_downstream": False}
         delete = DeleteRayClusterOperator(
-            task_id="delete_cluster",
-            cluster=self.create,
-            deferrable=self._deferrable,
-            retries=3,
-            retry_delay=timedelta(seconds=15),
-            depends_on_past=False,
-            wait_for_downstream=False,
+            task_id="delete_cluster", cluster=self.create, deferrable=self._deferrable, **last
         )
-        delete.as_teardown(setups=self.create, on_failure_fail_dagrun=True)
         delete.set_upstream([task for job in self.jobs for task in (job.watch, job.autoscale) if task])
-        remove_on_failure(delete.dag, self.create.task_id, delete.task_id)
-        # A run's state comes from its leaves. With the teardown as the only one, a failed job would be green.
-        finish = EmptyOperator(task_id="finish", trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS)
+        job_tasks = [task.task_id for job in self.jobs for task in (job.submit, job.watch)]
+        # The task that failed has already told whoever wants to know.
+        finish = RayVerdictOperator(
+            task_id="finish", job_tasks=job_tasks, on_failure_callback=[], email_on_failure=False, **last
+        )
         finish.set_upstream([job.watch for job in self.jobs])
+        for teardown in (delete, finish):
+            teardown.as_teardown(setups=self.create, on_failure_fail_dagrun=True)
+        remove_on_failure(delete.dag, self.create.task_id, delete.task_id)
 
 
 def _delay(text: str) -> timedelta:

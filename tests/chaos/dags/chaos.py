@@ -19,6 +19,8 @@ JOB = Job(COMMAND, working_dir=Path(__file__).parents[2] / "e2e/dags/jobs/steere
 COMMON = {"params": {"least": 1}, "default_args": {"retries": 4, "retry_delay": timedelta(seconds=1)}}
 
 chaos = ray_job_dag("chaos", cluster=CLUSTER, job=JOB, **COMMON)
+for teardown in chaos.teardowns:
+    teardown.retry_delay = timedelta(seconds=1)
 colour = ray_job_dag("breaks_colour", cluster=CLUSTER, job=JOB.replace(entrypoint=f"{COMMAND} || true"), **COMMON)
 once = ray_job_dag("breaks_once", cluster=CLUSTER, job=JOB.replace(entrypoint=f"{COMMAND}; {COMMAND}"), **COMMON)
 

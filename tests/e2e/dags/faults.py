@@ -43,7 +43,8 @@ mistaken = ray_job_dag("mistaken", cluster=LEAN.replace(service_account="nobody"
 
 dying = ray_job_dag("dying", cluster=LEAN, job=JOB, default_args=RETRY_SOON | {"post_execute": dies_once})
 dying.get_task("watch_job")._pre_execute_hook = dies_once
-dying.get_task("delete_cluster").retry_delay = timedelta(seconds=1)
+for teardown in dying.teardowns:
+    teardown.retry_delay = timedelta(seconds=1)
 
 one_job("execution_timeout", WITH_GPU, GPU_JOB, execution_timeout=timedelta(seconds=20))
 one_job("sensor_timeout", WITH_GPU, GPU_JOB, timeout=20, **RETRY_SOON)
