@@ -14,6 +14,7 @@ from airflow_kuberay.spec.values import quantity
 # For a controller that makes a Secret or a claim at the same time as the pod.
 _MISSING_GRACE_S = 10
 _PULL_TRIES = 3
+_KILLED = (137, 143)
 _SHORT_LIFE_S = 60
 
 _UNKNOWN_IMAGE = re.compile(
@@ -164,6 +165,8 @@ def _death(pod: Object, container: Object, ended: Object) -> Trouble:
         kind = "Head" if dig(pod, "metadata", "labels", "ray.io/node-type") == "head" else "Workers"
         limit = dig(spec, "resources", "limits", "memory")
         return Trouble(f"it ran out of memory at its limit of {limit}. Raise {kind}(memory=).", looping, fatal=True)
+    if ended["exitCode"] in _KILLED and not looping:
+        return Trouble(f"it was killed or deleted (exit code {ended['exitCode']}). {_RESUME}", fatal=True)
     how = "keeps crashing" if looping else "ended"
     text = f"its container {container['name']} {how} with exit code {ended['exitCode']}."
     return Trouble(f"{text} Correct what its last lines say, which are in this log.", looping, fatal=True)

@@ -44,7 +44,10 @@ def keep_a_gpu_busy():
         def ping(self):
             pass
 
-    ray.get(Busy.options(name="busy", namespace="test", get_if_exists=True).remote().ping.remote())
+    ray.init(namespace="test")
+    for earlier in ray.util.list_named_actors():
+        ray.kill(ray.get_actor(earlier))
+    ray.get(Busy.options(name=f"busy-{start}").remote().ping.remote())
 
 
 def on_stop(*_):
