@@ -10,6 +10,8 @@ from airflow.sdk import literal
 
 from airflow_kuberay import Job
 from airflow_kuberay.errors import PermanentError
+from airflow_kuberay.lifecycle.attempts import SUPERSEDED
+from airflow_kuberay.lifecycle.endings import stop
 from airflow_kuberay.lifecycle.waiting import Deadline, Waiter
 from airflow_kuberay.lifecycle.watching import watch
 from airflow_kuberay.spec.base import render
@@ -106,17 +108,26 @@ async def test_a_clear_stops_the_old_attempt_before_it_starts_one_new(run, task)
     assert len(await run.ray_jobs(first)) == 2
 
 
-async def test_a_job_past_its_timeout_gets_its_grace_and_is_stopped(run):
+async def test_a_job_past_its_timeout_is_stopped(run):
+    outcome = await run.outcome_of(FOREVER.replace(timeout=3))
+    assert outcome.status == "stopped"
+    assert "Job.timeout (3 s)" in outcome.message
+
+
+async def test_a_job_that_is_stopped_gets_its_grace(run, task):
     source = """
         import signal, sys, time
         signal.signal(signal.SIGTERM, lambda *_: (time.sleep(4), print('saved a checkpoint'), sys.exit(0)))
+        print('under way')
         time.sleep(600)
     """
-    job = python_job(source, timeout=6, stop_grace=20)
-    outcome = await run.outcome_of(job.replace(entrypoint=f"exec {job.entrypoint}"))
-    assert outcome.status == "stopped"
-    assert "Job.timeout (6 s)" in outcome.message
-    assert "saved a checkpoint" in run.log.lines
+    job = python_job(source, stop_grace=60)
+    attempt = await run.submit(job.replace(entrypoint=f"exec {job.entrypoint}"), task=task)
+    watching = asyncio.create_task(run.watch(attempt))
+    await until(lambda: "under way" in run.log.lines, "the job's first line")
+    await stop(run.waiter, attempt.name, SUPERSEDED)
+    assert (await watching).status == "stopped"
+    assert "saved a checkpoint" in (await watching).message
 
 
 async def test_rays_token_is_hidden_from_the_log_and_the_result(run):
