@@ -78,7 +78,8 @@ async def ensure(
 
     # Before anything is made: the code may be missing or too large.
     submission = await asyncio.to_thread(order.prepare)
-    if order.blueprint and (removal := await provide(platform, order.blueprint, log)):
+    lost = latest.cluster_uid if latest and seen and seen.outcome and seen.outcome.status == "lost" else None
+    if order.blueprint and (removal := await provide(platform, order.blueprint, log, condemned_uid=lost)):
         return removal
     if (cluster := await platform.cluster(order.cluster, fresh=True)) is None or cluster.deleting:
         raise missing_cluster(platform, order.cluster)

@@ -50,7 +50,12 @@ class AwaitReady:
 
 
 async def provide(
-    platform: Platform, blueprint: Blueprint, log: Log, *, replace_other_spec: bool = False
+    platform: Platform,
+    blueprint: Blueprint,
+    log: Log,
+    *,
+    replace_other_spec: bool = False,
+    condemned_uid: str | None = None,
 ) -> AwaitRemoval | None:
     """Finds the cluster that an earlier try made, or makes it."""
     name, spec = blueprint.owner.name, blueprint.spec
@@ -61,6 +66,9 @@ async def provide(
             log.info("An earlier cluster named %s is still going.", name)
         elif cluster.lost_head:
             log.info("%s Replacing the whole cluster.", health.head_loss(cluster))
+        elif cluster.uid == condemned_uid:
+            # KubeRay before 1.6 puts in a new head, while the old job may live on in the workers.
+            log.info("The cluster %s has lost a head. Replacing the whole cluster.", name)
         elif cluster.settings is None or cluster.settings.spec_hash == Settings.of(spec).spec_hash:
             return None
         elif replace_other_spec:

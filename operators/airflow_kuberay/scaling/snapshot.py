@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -63,8 +64,9 @@ class Plan:
 
 
 def describe(shape: Resources) -> str:
-    parts = (
-        f"{amount / 2**30:.3g} GiB memory" if name == "memory" else f"{amount:g} {name}"
-        for name, amount in sorted(shape.items())
-    )
+    parts = (_memory(amount) if name == "memory" else f"{amount:g} {name}" for name, amount in sorted(shape.items()))
     return " + ".join(parts) or "no resources"
+
+
+def _memory(size: float) -> str:
+    return f"{size / 2**30:.3g} GiB memory" if size >= 2**30 else f"{math.ceil(size / 2**20)} MiB memory"
