@@ -40,7 +40,8 @@ def main():
     ray.data.DataContext.get_current().enable_progress_bars = False
 
     thumbnails = (
-        ray.data.range(total, override_num_blocks=max(1, total // (5 * BATCH)))
+        # Few blocks, since Ray starts a new process for each GPU task.
+        ray.data.range(total, override_num_blocks=max(1, total // (8 * BATCH)))
         .map_batches(draw, batch_size=BATCH)
         .map_batches(resize, batch_size=BATCH, num_gpus=1, num_cpus=0)
     )
