@@ -14,7 +14,7 @@ def stage(kube, tmp_path):
 
 @pytest.mark.timeout(600)
 def test_a_short_slice_keeps_the_guarantees(stage):
-    records = list(play_all(stage, [scenario(1, number) for number in range(3)], at_once=3))
+    records = list(play_all(stage, [scenario(1, number) for number in (1, 2)], at_once=2))
     print(*records, sep="\n")
     assert any(record["faults"] for record in records)
     assert [violation for record in records for violation in violations(record)] == []

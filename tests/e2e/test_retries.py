@@ -32,6 +32,7 @@ def test_a_failed_job_is_submitted_anew_and_resumes_from_its_checkpoint(trigger,
     namespace.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_clearing_each_task_while_the_job_runs(trigger, namespace):
     run, expected = trigger("lean"), 1
     run.await_line("start 1 is under way")

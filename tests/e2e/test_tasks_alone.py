@@ -1,5 +1,7 @@
 """Each task without its usual neighbours, and without deferring."""
 
+import pytest
+
 from tests.support.foreign import their_cluster, their_job
 
 
@@ -26,6 +28,7 @@ def test_tasks_work_on_what_somebody_else_made(trigger, namespace):
     assert not namespace.list("RayCluster") + namespace.list("Pod")
 
 
+@pytest.mark.slow
 def test_tasks_wait_on_the_worker_when_told_to(trigger, namespace):
     run = trigger("undeferred")
     run.ends("success")

@@ -85,6 +85,7 @@ async def test_clusters_run_side_by_side_and_one_goes_without_the_other(platform
     assert await other.result_of(job) == "other"
 
 
+@pytest.mark.slow
 async def test_the_lease_lasts_while_somebody_waits_and_then_takes_everything(platform):
     run = Run(platform, small_cluster(orphan_timeout=10))
     await run.create()

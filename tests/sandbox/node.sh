@@ -113,7 +113,7 @@ start_controllers() {
   await kubectl get --raw /readyz
   # Before the controllers: the garbage collector would take 30 s to notice kinds that came later.
   kubectl apply --server-side -f "$CRDS" >/dev/null
-  await kubectl wait --for=condition=Established crd --all --timeout=1s
+  await kubectl wait --for=condition=Established crd --all --timeout=20s
   launch controllers kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
     --service-account-private-key-file tls.key --root-ca-file tls.crt
   launch scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
@@ -148,7 +148,7 @@ localStorageCapacityIsolation: false
 oomScoreAdj: 0
 YAML
   launch kubelet kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip $NODE_IP --root-dir /var/lib/kubelet
-  await kubectl wait --for=condition=Ready node/node --timeout=1s
+  await kubectl wait --for=condition=Ready node/node --timeout=20s
   # The scheduler counts these GPUs and Ray numbers them; no device stands behind them.
   kubectl patch node node --subresource=status --type=merge \
     -p '{"status": {"capacity": {"nvidia.com/gpu": "8"}}}' >/dev/null
