@@ -40,6 +40,7 @@ class Event(Record):
     """It carries all that the task needs, since `dag.test()` passes nothing else on."""
 
     until: str
+    try_id: str | None = None
     deadline: Deadline | None = None
     failure: Failure | None = None
     outcome: Outcome | None = None
@@ -50,16 +51,23 @@ class RayTrigger(BaseTrigger):
     until: str
 
     def __init__(
-        self, *, conn_id: str, namespace: str, deadline: dict[str, Any] | None = None, version: int = FORMAT_VERSION
+        self,
+        *,
+        conn_id: str,
+        namespace: str,
+        try_id: str | None = None,
+        deadline: dict[str, Any] | None = None,
+        version: int = FORMAT_VERSION,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.conn_id = conn_id
         self.namespace = namespace
+        self.try_id = try_id
         self.deadline = deadline
         self.version = version
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        names = ("version", "conn_id", "namespace", "deadline", *self._own_arguments)
+        names = ("version", "conn_id", "namespace", "try_id", "deadline", *self._own_arguments)
         return f"{type(self).__module__}.{type(self).__name__}", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -67,7 +75,11 @@ class RayTrigger(BaseTrigger):
 
     async def wait(self, log: Log, connection: Connection | None = None, *, once: bool = False) -> Event:
         """A task that does not defer calls this itself."""
-        event = Event(until=self.until, deadline=Deadline.model_validate(self.deadline) if self.deadline else None)
+        event = Event(
+            until=self.until,
+            try_id=self.try_id,
+            deadline=Deadline.model_validate(self.deadline) if self.deadline else None,
+        )
         try:
             check_version(self.version)
             async with open_platform(connection or await aget_connection(self.conn_id), self.namespace) as platform:

@@ -67,6 +67,17 @@ def test_clearing_each_task_after_the_run_has_ended(trigger, namespace):
 
 
 @pytest.mark.slow
+def test_a_sensor_that_is_cleared_as_it_resumes_does_not_report_the_old_job(trigger):
+    run = trigger("lingering")
+    run.let_exit(1)
+    run.let_exit(2)
+    run.await_line("The job succeeded.", "ray.job.watch_job")
+    run.clear()
+    run.ends("success")
+    assert run.xcom("ray.job.watch_job")["start"] == 2
+
+
+@pytest.mark.slow
 def test_evicting_a_worker_that_pokes_leaves_the_job_for_the_retry(trigger, namespace):
     run = trigger("poking")
     run.await_line("start 1 is under way", "ray.job.watch_job")

@@ -61,6 +61,7 @@ RECORDS = {
     Event: {
         "version": 1,
         "until": "ended",
+        "try_id": "i/0",
         "deadline": DEADLINE,
         "failure": {"message": "m", "retryable": False},
         "outcome": OUTCOME,
@@ -122,7 +123,10 @@ def test_records_open_whole_and_keep_what_a_later_release_added(kind):
 
 @pytest.mark.parametrize("name", TRIGGERS)
 def test_deferred_triggers_start_again(name):
-    path, arguments = f"airflow_kuberay.triggers.{name}", WHERE | {"deadline": DEADLINE} | TRIGGERS[name]
+    path, arguments = (
+        f"airflow_kuberay.triggers.{name}",
+        WHERE | {"try_id": "i/0", "deadline": DEADLINE} | TRIGGERS[name],
+    )
     assert getattr(triggers, name)(**arguments).serialize() == (path, arguments)
 
 

@@ -49,7 +49,13 @@ class Run:
 
     def trigger(self, kind: type[Trigger], **arguments: Any) -> Trigger:
         deadline = self.deadline.model_dump() if self.deadline else None
-        return kind(conn_id=self.connection.conn_id, namespace=self.namespace, deadline=deadline, **arguments)
+        return kind(
+            conn_id=self.connection.conn_id,
+            namespace=self.namespace,
+            try_id=_try_id(self.context),
+            deadline=deadline,
+            **arguments,
+        )
 
     def cluster_ref(self, name: str) -> ClusterRef:
         return ClusterRef(conn_id=self.connection.conn_id, namespace=self.namespace, cluster=name)
@@ -118,6 +124,10 @@ class RayTask(BaseOperator):
     def _drive(self, context: Mapping[str, Any], payload: dict[str, Any] | None) -> Any:
         with self._failing_as_airflow_expects():
             event = None if payload is None else Event.model_validate(payload)
+            # A task that is cleared as it resumes keeps its event, which says nothing of the job that it now wants.
+            if event and event.try_id not in (None, _try_id(context)):
+                self.log.info("Ignoring an event of an earlier try.")
+                event = None
             run = self._start(context, event)
             try:
                 while True:
@@ -148,6 +158,10 @@ class RayTask(BaseOperator):
             raise (AirflowFailException if isinstance(error, PermanentError) else AirflowException)(
                 str(error)
             ) from None
+
+
+def _try_id(context: Mapping[str, Any]) -> str:
+    return f"{context['ti'].id}/{context['ti'].max_tries}"
 
 
 def _checked_namespace(namespace: object) -> str | None:

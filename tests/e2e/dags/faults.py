@@ -26,6 +26,11 @@ def dies_once(context, *_):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def lingers_once(context, *_):
+    if context["ti"].try_number == 1:
+        time.sleep(600)
+
+
 def users_callback(context):
     (SHARED / f"{context['run_id']}.callback").write_text(context["reason"])
 
@@ -48,6 +53,7 @@ for teardown in dying.teardowns:
 
 one_job("execution_timeout", WITH_GPU, GPU_JOB, execution_timeout=timedelta(seconds=20))
 one_job("sensor_timeout", WITH_GPU, GPU_JOB, timeout=20, **RETRY_SOON)
+one_job("lingering", LEAN, JOB, post_execute=lingers_once)
 one_job("poking", LEAN, JOB, mode="poke", **RETRY_SOON)
 one_job("run_timeout", WITH_GPU.replace(keep_workers=True), GPU_JOB, {"dagrun_timeout": timedelta(seconds=45)})
 
