@@ -64,10 +64,6 @@ class Dashboard:
         """Changes with every new head."""
         return str((await self._get("/api/version")).get("session_name", ""))
 
-    async def requires_token(self) -> bool:
-        reply = await self._call("GET", "/api/authentication_mode", allow=(404,))
-        return reply.status == 200 and _json(reply).get("authentication_mode") != "disabled"
-
     async def upload(self, package: Package) -> None:
         # The GET also restarts the ten minutes for which Ray keeps a package that no job uses.
         path = f"/api/packages/gcs/{package.name}"
